@@ -1,0 +1,86 @@
+//! Arrow arrays in and out of buffers.
+//!
+//! An array becomes one column image. Its buffers are the segments, depth first, and the image's
+//! note holds its type and then the length and null count of each array in the tree. So a buffer
+//! needs nothing beside it to become an array again, here or after being serialized.
+
+mod compact;
+mod pack;
+mod types;
+mod unpack;
+mod views;
+
+use std::sync::Arc;
+
+use arrow_array::types::{ArrowDictionaryKeyType, ByteArrayType, ByteViewType, RunEndIndexType};
+use arrow_array::*;
+use arrow_schema::ArrowError;
+
+use crate::buffer::{ColumnBuffer, Contents, Origin, ValueSource};
+use crate::error::{Error, Result};
+
+/// The deepest that types may nest.
+const MAX_DEPTH: usize = 128;
+
+impl ColumnBuffer {
+    /// The array that this buffer was made from, or an equal one.
+    ///
+    /// It points into the plain bytes with no copy, and [retains](Self::retain) them for as long as
+    /// any part of it lives. A buffer that was [read back](crate::BufferFactory::read_from) is
+    /// validated on each call.
+    pub fn to_arrow(&self) -> Result<ArrayRef> {
+        unpack::unpack(self)
+    }
+}
+
+fn contents<'a>(array: &dyn Array) -> Result<Contents<'a>> {
+    let plan = pack::plan(array)?;
+    Ok(Contents::new(plan.len(), Origin::Arrow, |image| {
+        plan.write(image);
+        Ok(())
+    }))
+}
+
+macro_rules! array_values {
+    ($([$($generics:tt)*] $type:ty,)*) => {$(
+        array_values!(@one [$($generics)*] $type, |array| &array);
+        array_values!(@one [$($generics)*] &$type, |array| array);
+        array_values!(@one [$($generics)*] Arc<$type>, |array| &*array);
+    )*};
+    (@one [$($generics:tt)*] $type:ty, |$array:ident| $borrowed:expr) => {
+        impl<$($generics)*> ValueSource for $type {
+            fn contents<'a>(self) -> Result<Contents<'a>>
+            where
+                Self: 'a,
+            {
+                let $array = self;
+                contents($borrowed)
+            }
+        }
+    };
+}
+array_values!(@one [] ArrayRef, |array| &*array);
+array_values!(@one [] &ArrayRef, |array| &**array);
+array_values!(@one [] &dyn Array, |array| array);
+array_values! {
+    [] NullArray,
+    [] BooleanArray,
+    [T: ArrowPrimitiveType] PrimitiveArray<T>,
+    [T: ByteArrayType] GenericByteArray<T>,
+    [T: ByteViewType] GenericByteViewArray<T>,
+    [] FixedSizeBinaryArray,
+    [O: OffsetSizeTrait] GenericListArray<O>,
+    [O: OffsetSizeTrait] GenericListViewArray<O>,
+    [] FixedSizeListArray,
+    [] MapArray,
+    [] StructArray,
+    [] UnionArray,
+    [K: ArrowDictionaryKeyType] DictionaryArray<K>,
+    [R: RunEndIndexType] RunArray<R>,
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        Self::ExternalError(Box::new(error))
+    }
+}

@@ -1,0 +1,99 @@
+//! The `colcache` command: try the cache on your own files.
+
+mod budget;
+mod input;
+mod lineitem;
+mod measure;
+mod report;
+mod scan;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, value_parser};
+
+use crate::budget::Budget;
+
+/// An off-heap, compressed column buffer cache for query engines.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Read every value of some files through the cache, several times, and report on it
+    Scan(ScanArgs),
+    /// Write TPC-H lineitem to a new Snappy Parquet file
+    Generate {
+        /// The file to write. It must not exist
+        file: PathBuf,
+        /// The TPC-H scale; 0.5 is about 500 MB in memory
+        #[arg(long, default_value_t = lineitem::DEFAULT_SCALE, value_parser = lineitem::parse_scale)]
+        scale: f64,
+    },
+}
+
+#[derive(Args)]
+struct ScanArgs {
+    /// Parquet or Arrow IPC files. With none, TPC-H lineitem is generated
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The cache's memory: a size such as 512MiB, or a share of the logical bytes
+    #[arg(long, default_value = "25%")]
+    budget: Budget,
+    /// How many times to read everything
+    #[arg(long, default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
+    passes: u32,
+    /// How many threads read
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
+    threads: u32,
+    /// Compare every read with the file. The times then include that
+    #[arg(long)]
+    verify: bool,
+    /// Decode the files on every pass
+    #[arg(long)]
+    no_cache: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// The TPC-H scale, if no file is given
+    #[arg(long, default_value_t = lineitem::DEFAULT_SCALE, value_parser = lineitem::parse_scale, conflicts_with = "files")]
+    scale: f64,
+}
+
+fn main() -> ExitCode {
+    input::quiet_reader_panics();
+    let outcome = match Cli::parse().command {
+        Command::Scan(args) => scan(args),
+        Command::Generate { file, scale } => lineitem::write(&file, scale),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("colcache: {}", report::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn scan(args: ScanArgs) -> Result<()> {
+    let generated = args.files.is_empty().then(|| lineitem::temporary(args.scale)).transpose()?;
+    let files = generated.as_ref().map_or(args.files, |generated| vec![generated.path()]);
+    let settings = scan::Settings {
+        budget: (!args.no_cache).then_some(args.budget),
+        passes: args.passes,
+        threads: args.threads,
+        verify: args.verify,
+    };
+    let report = scan::run(&files, &settings)?;
+    let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}

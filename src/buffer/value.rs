@@ -1,0 +1,165 @@
+//! What can be put in a buffer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::serialized::Mark;
+use crate::codec::{Kind, Layout};
+use crate::error::Result;
+
+/// Something that can be copied into a buffer.
+///
+/// That is a slice, array or `Vec` of bytes or other [`Scalar`]s; a [`Fill`]; any Arrow array,
+/// behind an `Arc` or a reference. The type chooses the encodings, and the size is measured.
+pub trait Value: sealed::Source {}
+
+impl<V: sealed::Source> Value for V {}
+
+/// A number whose slices are [`Value`]s. `u8` stands for bytes of no known type.
+pub trait Scalar: Pod + sealed::Typed {}
+
+pub(super) mod sealed {
+    use super::*;
+
+    pub trait Source {
+        fn contents<'a>(self) -> Result<Contents<'a>>
+        where
+            Self: 'a;
+    }
+
+    pub trait Typed {
+        const LAYOUT: ScalarLayout;
+    }
+
+    pub struct ScalarLayout(pub(super) Layout);
+}
+
+/// Writes a buffer's bytes, every one of them.
+type Writer<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<()> + 'a>;
+
+/// A value whose length is known and whose bytes are yet to be written.
+pub struct Contents<'a> {
+    pub(crate) len: usize,
+    pub(super) origin: Origin,
+    pub(super) write: Writer<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The caller's own bytes or numbers.
+    Plain(Layout),
+    /// An image that we made from a valid Arrow array, which needs no checking on the way out.
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only Arrow makes these"))]
+    Arrow,
+    /// Bytes that were read back, and may be anything.
+    Serialized(Mark),
+}
+
+impl<'a> Contents<'a> {
+    pub(crate) fn new(
+        len: usize,
+        origin: Origin,
+        write: impl FnOnce(&mut [u8]) -> Result<()> + 'a,
+    ) -> Self {
+        Self { len, origin, write: Box::new(write) }
+    }
+
+    fn copy_of<T: Scalar>(values: impl AsRef<[T]> + 'a) -> Self {
+        Self::new(size_of_val(values.as_ref()), Origin::Plain(T::LAYOUT.0), move |bytes| {
+            bytes.copy_from_slice(bytemuck::cast_slice(values.as_ref()));
+            Ok(())
+        })
+    }
+}
+
+macro_rules! scalars {
+    ($($type:ty => $layout:expr,)*) => {$(
+        impl Scalar for $type {}
+        impl sealed::Typed for $type {
+            const LAYOUT: sealed::ScalarLayout = sealed::ScalarLayout($layout);
+        }
+    )*};
+}
+scalars! {
+    u8 => Layout::Opaque,
+    i8 => Layout::Values(Kind::I8),
+    u16 => Layout::Values(Kind::U16),
+    i16 => Layout::Values(Kind::I16),
+    u32 => Layout::Values(Kind::U32),
+    i32 => Layout::Values(Kind::I32),
+    u64 => Layout::Values(Kind::I64),
+    i64 => Layout::Values(Kind::I64),
+    u128 => Layout::Values(Kind::I128),
+    i128 => Layout::Values(Kind::I128),
+    f32 => Layout::Values(Kind::F32),
+    f64 => Layout::Values(Kind::F64),
+}
+
+macro_rules! slices {
+    ($([$($generics:tt)*] $type:ty,)*) => {$(
+        impl<T: Scalar, $($generics)*> sealed::Source for $type {
+            fn contents<'a>(self) -> Result<Contents<'a>>
+            where
+                Self: 'a,
+            {
+                Ok(Contents::copy_of(self))
+            }
+        }
+    )*};
+}
+slices! {
+    [] &[T],
+    [] Vec<T>,
+    [] &Vec<T>,
+    [] Box<[T]>,
+    [] Arc<[T]>,
+    [const N: usize] [T; N],
+    [const N: usize] &[T; N],
+}
+
+/// A [`Value`] that is written straight into the buffer's own memory, with no copy.
+///
+/// ```
+/// use colcache::{ColumnBuffer, Fill};
+///
+/// let squares = ColumnBuffer::new(Fill::new(4, |values: &mut [u32]| {
+///     values.iter_mut().zip(0..).for_each(|(value, i)| *value = i * i);
+///     Ok(())
+/// }))?;
+/// assert_eq!(squares.retain()?.as_slice::<u32>()?, [0, 1, 4, 9]);
+/// # Ok::<(), colcache::Error>(())
+/// ```
+pub struct Fill<'a>(Contents<'a>);
+
+impl<'a> Fill<'a> {
+    /// `count` values, which start as zeros and which `fill` then sets. It is not called if the
+    /// value is refused, and its error is returned as [`Error::Io`](crate::Error::Io).
+    pub fn new<T: Scalar>(
+        count: usize,
+        fill: impl FnOnce(&mut [T]) -> std::io::Result<()> + 'a,
+    ) -> Self {
+        let len = count.saturating_mul(size_of::<T>());
+        Self(Contents::new(len, Origin::Plain(T::LAYOUT.0), |bytes| {
+            // The block may have held another value, which is none of this caller's business.
+            bytes.fill(0);
+            Ok(fill(bytemuck::cast_slice_mut(bytes))?)
+        }))
+    }
+}
+
+impl sealed::Source for Fill<'_> {
+    fn contents<'a>(self) -> Result<Contents<'a>>
+    where
+        Self: 'a,
+    {
+        Ok(self.0)
+    }
+}
+
+impl fmt::Debug for Fill<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fill").field("len", &self.0.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,305 @@
+//! The handles that users hold: [`Cache`] and [`Source`].
+
+use std::borrow::Borrow;
+use std::error::Error as StdError;
+use std::fmt;
+use std::io::Read;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::engine::{Engine, Occasion, Turn};
+use super::key::{Key, KeyBytes};
+use super::ledger::Ledger;
+use super::metrics::Reporter;
+use super::sources::SourceId;
+use super::stats::Stats;
+use crate::buffer::{ColumnBuffer, Value};
+use crate::error::Result;
+use crate::sync::Arc;
+
+/// A concurrent cache of [`ColumnBuffer`]s under one memory budget.
+///
+/// Clones share the cache. It derefs to a [`Source`] of its own, which has the methods that get
+/// and put values; [`source`](Self::source) makes others.
+///
+/// ```
+/// use colcache::Cache;
+///
+/// let cache: Cache<(u32, u32)> = Cache::builder().memory(64 << 20).build()?;
+/// let file = cache.source("t/0.parquet", "etag-1");
+/// let prices = file.get_or_load(&(0, 3), || std::io::Result::Ok(vec![10i64, 20, 30]))?;
+/// assert_eq!(prices.retain()?.as_slice::<i64>()?, [10, 20, 30]);
+///
+/// file.invalidate()?;
+/// assert!(file.get(&(0, 3)).is_none());
+/// # Ok::<(), colcache::Error>(())
+/// ```
+pub struct Cache<K>(Source<K>);
+
+/// The entries of a [`Cache`] that come from one version of one file, table or other source.
+///
+/// Clones share it, and keep the cache alive. Its entries stay when the last handle is dropped.
+pub struct Source<K> {
+    opened: Arc<Opened>,
+    key: PhantomData<fn(&K)>,
+}
+
+/// Counts as one handle in the table of sources.
+struct Opened {
+    id: SourceId,
+    engine: Arc<Engine>,
+    owner: Arc<Owner>,
+}
+
+/// Held by every handle and by nothing else. Entries refer back to the cache that holds them, so
+/// something must take them out when the user lets go.
+struct Owner {
+    engine: Arc<Engine>,
+    _reporter: Option<Reporter>,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.engine.ledger().sources.close(self.id);
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.engine.ledger().clear();
+    }
+}
+
+impl<K> Cache<K> {
+    pub(super) fn start(engine: Arc<Engine>, reporter: Option<Reporter>) -> Self {
+        Self(Source::open(Arc::new(Owner { engine, _reporter: reporter }), &[]))
+    }
+
+    /// The entries of one version of a source, such as a file's path and its e-tag.
+    ///
+    /// Both are part of every key, so one version never sees another's entries. Those of a version
+    /// that is no longer read age out, or go at once if it is [invalidated](Source::invalidate).
+    pub fn source(&self, name: impl Key, version: impl Key) -> Source<K> {
+        // Each keeps its own length, since calls may differ in their types.
+        let [name, version] = [KeyBytes::of(&name), KeyBytes::of(&version)];
+        let identity = KeyBytes::of(&(name.as_slice(), version.as_slice()));
+        Source::open(self.opened.owner.clone(), identity.as_slice())
+    }
+
+    /// Removes every entry of every source. Loads that are under way will not be cached.
+    pub fn clear(&self) -> Result<()> {
+        self.engine().remove_with(Ledger::clear);
+        Ok(())
+    }
+
+    /// Changes the budget while the cache is in use.
+    ///
+    /// A shrink compresses and evicts, and gives the pages back to the system before it returns.
+    /// What readers hold above the new budget is given back as they let go.
+    pub fn resize(&self, budget_bytes: usize) -> Result<()> {
+        self.engine().maintenance.resize(budget_bytes)
+    }
+
+    /// A snapshot of the counters and gauges.
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
+    }
+}
+
+impl<K> Source<K> {
+    fn open(owner: Arc<Owner>, identity: &[u8]) -> Self {
+        let engine = owner.engine.clone();
+        let id = engine.ledger().sources.open(identity);
+        Self { opened: Arc::new(Opened { id, engine, owner }), key: PhantomData }
+    }
+
+    #[inline]
+    fn engine(&self) -> &Engine {
+        &self.opened.engine
+    }
+
+    #[inline]
+    fn label(&self, key: impl Key) -> KeyBytes {
+        KeyBytes::of(&(self.opened.id, key))
+    }
+
+    /// Removes every entry of this source. Loads that are under way will not be cached, and the
+    /// source stays usable.
+    pub fn invalidate(&self) -> Result<()> {
+        self.engine().remove_with(|ledger| ledger.invalidate(self.opened.id));
+        Ok(())
+    }
+
+    /// The key's value, in whatever form it is in. Nothing is decoded until it is retained.
+    #[inline]
+    pub fn get<Q: Key + ?Sized>(&self, key: &Q) -> Option<ColumnBuffer>
+    where
+        K: Borrow<Q>,
+    {
+        let label = self.label(key);
+        let found = self.engine().lookup(label.as_slice());
+        if found.is_none() {
+            self.engine().remember_miss(label.as_slice());
+        }
+        found
+    }
+
+    /// Like [`get`](Self::get), but neither the statistics nor the policy count it as a request.
+    pub fn peek<Q: Key + ?Sized>(&self, key: &Q) -> Option<ColumnBuffer>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().peek(self.label(key).as_slice())
+    }
+
+    /// The key's value, from `load` if it is not cached.
+    ///
+    /// However many ask at once, one loads and the others wait for it. If it fails, panics or is
+    /// cancelled, nothing is cached and one of the others runs its own `load`. The result is not
+    /// cached if the key was written, removed or invalidated meanwhile, or if there is no room.
+    /// It is returned all the same, at worst as a copy on the heap.
+    ///
+    /// `load` may use the cache, but would wait for ever if it asked to load its own key.
+    pub fn get_or_load<Q, V, E>(
+        &self,
+        key: &Q,
+        load: impl FnOnce() -> Result<V, E>,
+    ) -> Result<ColumnBuffer>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+        V: Value,
+        E: Into<Box<dyn StdError + Send + Sync>>,
+    {
+        let (engine, label) = (self.engine(), self.label(key));
+        if let Some(hit) = engine.lookup(label.as_slice()) {
+            return Ok(hit);
+        }
+        loop {
+            match engine.join_load(label.as_slice()) {
+                Turn::Done(buffer) => return Ok(buffer),
+                Turn::Lead(leader) => return leader.finish(load()),
+                Turn::Wait(other) => {
+                    if let Some(buffer) = other.wait() {
+                        return Ok(engine.deliver(buffer));
+                    }
+                }
+            }
+        }
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for any async runtime. It can be cancelled at any point,
+    /// and shares loads with callers who block.
+    ///
+    /// Storing the loaded value, and compressing others to make room, runs on the polling thread.
+    pub async fn get_or_load_async<Q, V, E, F>(
+        &self,
+        key: &Q,
+        load: impl FnOnce() -> F,
+    ) -> Result<ColumnBuffer>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+        V: Value,
+        E: Into<Box<dyn StdError + Send + Sync>>,
+        F: Future<Output = Result<V, E>>,
+    {
+        let (engine, label) = (self.engine(), self.label(key));
+        if let Some(hit) = engine.lookup(label.as_slice()) {
+            return Ok(hit);
+        }
+        loop {
+            match engine.join_load(label.as_slice()) {
+                Turn::Done(buffer) => return Ok(buffer),
+                Turn::Lead(leader) => return leader.finish(load().await),
+                Turn::Wait(other) => {
+                    if let Some(buffer) = other.wait_async().await {
+                        return Ok(engine.deliver(buffer));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies a value into the cache, and tells whether it was cached. To write it in place, pass
+    /// a [`Fill`](crate::Fill).
+    ///
+    /// It is refused only if it exceeds the budget or readers hold the room. Whatever the result,
+    /// an error included, the key's old value is gone. This counts as one request, so under
+    /// pressure the value is dropped, not compressed, unless it is asked for again soon.
+    pub fn insert<Q: Key + ?Sized>(&self, key: &Q, value: impl Value) -> Result<bool>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().insert(self.label(key).as_slice(), value.contents(), Occasion::Insert)
+    }
+
+    /// [`insert`](Self::insert) for a value that is expected to be read: it counts as a second
+    /// request, so the cache compresses to keep it.
+    pub fn prewarm<Q: Key + ?Sized>(&self, key: &Q, value: impl Value) -> Result<bool>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().insert(self.label(key).as_slice(), value.contents(), Occasion::Prewarm)
+    }
+
+    /// [`insert`](Self::insert) for a [serialized](ColumnBuffer::write_to) buffer, which is read
+    /// straight into the cache's memory and keeps its form. Even if it is refused, the reader is
+    /// left just behind it.
+    pub fn insert_serialized<Q: Key + ?Sized>(&self, key: &Q, mut reader: impl Read) -> Result<bool>
+    where
+        K: Borrow<Q>,
+    {
+        let mut reader = reader.by_ref().take(u64::MAX);
+        let contents = self.engine().home.serialized(&mut reader);
+        let len = contents.as_ref().map_or(0, |contents| contents.serialized_len());
+        let cached =
+            self.engine().insert(self.label(key).as_slice(), contents, Occasion::Insert)?;
+        reader.set_limit(len as u64 - (u64::MAX - reader.limit()));
+        std::io::copy(&mut reader, &mut std::io::sink())?;
+        Ok(cached)
+    }
+
+    /// Removes the key's value, and tells whether it had one. A load of it that is under way will
+    /// not be cached. The memory is freed when the last handle and pin are dropped.
+    pub fn remove<Q: Key + ?Sized>(&self, key: &Q) -> Result<bool>
+    where
+        K: Borrow<Q>,
+    {
+        let label = self.label(key);
+        Ok(self.engine().remove_with(|ledger| ledger.remove(label.as_slice())))
+    }
+}
+
+impl<K> Deref for Cache<K> {
+    type Target = Source<K>;
+
+    #[inline]
+    fn deref(&self) -> &Source<K> {
+        &self.0
+    }
+}
+
+impl<K> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> Clone for Source<K> {
+    fn clone(&self) -> Self {
+        Self { opened: self.opened.clone(), key: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Cache<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cache").field(&self.stats()).finish()
+    }
+}
+
+impl<K> fmt::Debug for Source<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("id", &self.opened.id).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,216 @@
+//! Everything that changes together when an entry comes or goes, behind one lock.
+//!
+//! An entry is in the index, the policy and its source's list, or in none of them. A load may
+//! publish only while it is still listed here, and whatever outdates a key unlists its load.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+
+use super::index::{Hashing, Index};
+use super::load::Load;
+use super::policy::{History, MAX_RESIDENTS, Policy, Resident, Tick, Usage};
+use super::sources::{SourceId, Sources, split_label};
+use crate::buffer::ColumnBuffer;
+use crate::error::Result;
+use crate::memory::Charge;
+use crate::sync::{Arc, Ordering};
+
+/// An entry's slots in the index, the policy and its source's list, with their spare capacity.
+const ENTRY_BYTES: usize = 64;
+/// The handles that those three hold.
+const OWN_HANDLES: usize = 3;
+/// Assumed until a buffer has been compressed once: that of bit-packed numbers.
+const UNKNOWN_WORTH: u8 = 5;
+
+impl Resident for ColumnBuffer {
+    #[inline]
+    fn usage(&self) -> Usage {
+        Usage(self.notes().usage.load(Ordering::Relaxed))
+    }
+
+    fn plain_bytes(&self) -> usize {
+        // Without the overhead, empty values would never fill the window.
+        self.plain_len() + self.label().len() + 3 * ENTRY_BYTES
+    }
+
+    fn is_compressible(&self) -> bool {
+        self.compression_state() > 0
+    }
+
+    fn worth(&self) -> u32 {
+        Some(self.worth()).filter(|&known| known > 0).unwrap_or(UNKNOWN_WORTH).into()
+    }
+
+    fn is_held(&self) -> bool {
+        self.handle_count() > OWN_HANDLES || self.retain_count() > 0
+    }
+
+    fn place(&self) -> u32 {
+        self.notes().place_in_policy.load(Ordering::Relaxed)
+    }
+
+    fn set_place(&self, place: u32) {
+        self.notes().place_in_policy.store(place, Ordering::Relaxed);
+    }
+}
+
+pub(super) struct Ledger {
+    index: Arc<Index>,
+    pub(super) policy: Policy<ColumnBuffer>,
+    pub(super) sources: Sources,
+    history: History,
+    loads: HashMap<Box<[u8]>, Arc<Load>, Hashing>,
+    /// Pays for the heap that all of the above hold.
+    tables: Charge,
+    /// The entries that `tables` pays for. The index keeps its size until it is told to shrink.
+    paid_entries: usize,
+    mean_evicted_bytes: usize,
+}
+
+/// What a caller who missed is to do.
+pub(super) enum Role {
+    Take(ColumnBuffer),
+    Wait(Arc<Load>),
+    Lead(Arc<Load>),
+}
+
+impl Ledger {
+    pub(super) fn new(index: Arc<Index>, hashing: Hashing, tables: Charge) -> Self {
+        Self {
+            index,
+            policy: Policy::new(),
+            sources: Sources::default(),
+            history: History::default(),
+            loads: HashMap::with_hasher(hashing),
+            tables,
+            paid_entries: 0,
+            mean_evicted_bytes: 0,
+        }
+    }
+
+    pub(super) fn join_load(&mut self, label: &[u8]) -> Role {
+        // A load may have published since the caller looked.
+        if let Some(buffer) = self.index.get(label) {
+            return Role::Take(buffer);
+        }
+        if let Some(load) = self.loads.get(label) {
+            return Role::Wait(load.clone());
+        }
+        let load = Arc::<Load>::default();
+        self.loads.insert(label.into(), load.clone());
+        Role::Lead(load)
+    }
+
+    pub(super) fn is_listed(&self, label: &[u8], load: &Arc<Load>) -> bool {
+        self.loads.get(label).is_some_and(|listed| Arc::ptr_eq(listed, load))
+    }
+
+    pub(super) fn unlist(&mut self, label: &[u8], load: &Arc<Load>) {
+        if self.is_listed(label, load) {
+            self.loads.remove(label);
+        }
+    }
+
+    /// What is known of the key's past requests.
+    pub(super) fn usage(&self, label: &[u8]) -> Usage {
+        self.index
+            .get(label)
+            .map_or_else(|| self.history.recall(self.history_hash(label)), |old| old.usage())
+    }
+
+    /// Makes the buffer the value of its key, and tells whether it could. Nothing has changed if
+    /// this fails.
+    pub(super) fn publish(
+        &mut self,
+        buffer: &ColumnBuffer,
+        capacity: usize,
+        used: usize,
+    ) -> Result<bool> {
+        let entries = self.policy.len() + 1;
+        if entries > MAX_RESIDENTS {
+            return Ok(false);
+        }
+        // Paying ahead, in steps, spares most inserts the arena's lock.
+        let paid_entries =
+            if entries > self.paid_entries { entries + entries / 64 } else { self.paid_entries };
+        let joining = self.sources.bytes_to_join(split_label(buffer.label()).0);
+        self.tables.raise_to(self.table_bytes(paid_entries) + joining)?;
+        self.paid_entries = paid_entries;
+
+        self.loads.remove(buffer.label());
+        self.sources.join(buffer.clone());
+        self.policy.insert(buffer.clone(), capacity, used);
+        if let Some(old) = self.index.replace(buffer.clone()) {
+            self.unlink(&old);
+        }
+        Ok(true)
+    }
+
+    /// Forgets the key's value and cancels its load. Returns whether it had a value.
+    pub(super) fn remove(&mut self, label: &[u8]) -> bool {
+        self.loads.remove(label);
+        self.index.remove(label).inspect(|old| self.unlink(old)).is_some()
+    }
+
+    pub(super) fn invalidate(&mut self, source: SourceId) {
+        self.loads.retain(|label, _| split_label(label).0 != source);
+        self.remove_members(source);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.loads.clear();
+        self.history = History::default();
+        self.sources.ids().into_iter().for_each(|source| self.remove_members(source));
+        self.refund();
+    }
+
+    /// Removes a resident, and remembers how much it was used.
+    pub(super) fn evict(&mut self, buffer: &ColumnBuffer, capacity: usize, now: Tick) {
+        let mean = self.mean_evicted_bytes;
+        self.mean_evicted_bytes = (mean * 63 + buffer.plain_bytes()) / 64;
+        if let Some(bytes) = self.history.wanted_bytes(capacity, self.mean_evicted_bytes)
+            && self.tables.raise_to(self.table_bytes(self.paid_entries) + bytes).is_ok()
+        {
+            self.history.resize(bytes, now);
+        }
+        self.history.remember(self.history_hash(buffer.label()), buffer.usage(), now);
+        self.remove(buffer.label());
+    }
+
+    pub(super) fn adapt_to(&mut self, capacity: usize, now: Tick) {
+        self.policy.unsettle_all();
+        if self.history.bytes() > capacity / 64 {
+            self.history.resize(capacity / 64, now);
+            self.refund();
+        }
+    }
+
+    fn remove_members(&mut self, source: SourceId) {
+        while let Some(member) = self.sources.any_member(source) {
+            self.remove(member.label());
+        }
+    }
+
+    fn unlink(&mut self, buffer: &ColumnBuffer) {
+        self.policy.remove(buffer);
+        self.sources.leave(buffer);
+        if self.policy.len() <= self.paid_entries * 3 / 4 {
+            self.index.shrink_to_fit();
+            self.paid_entries = self.policy.len();
+        }
+        self.refund();
+    }
+
+    fn refund(&mut self) {
+        self.tables.lower_to(self.table_bytes(self.paid_entries));
+    }
+
+    fn table_bytes(&self, entries: usize) -> usize {
+        entries * ENTRY_BYTES + self.sources.bytes() + self.history.bytes()
+    }
+
+    fn history_hash(&self, label: &[u8]) -> u32 {
+        let (source, key) = split_label(label);
+        (self.loads.hasher().hash_one((self.sources.identity(source), key)) >> 32) as u32
+    }
+}

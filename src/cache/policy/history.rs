@@ -1,0 +1,74 @@
+//! The usage of keys that are no longer cached, in a table of bounded size.
+//!
+//! It knows a key by 32 bits of its hash. A collision lends one key another's frequency, which can
+//! cost a hit but never gives a wrong value.
+
+use super::usage::{Tick, Usage};
+
+const WAYS: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    hash: u32,
+    usage: Usage,
+}
+
+/// One cache line of slots.
+type Bucket = [Slot; WAYS];
+
+#[derive(Default)]
+pub(in crate::cache) struct History {
+    buckets: Vec<Bucket>,
+    occupied: usize,
+}
+
+impl History {
+    pub(in crate::cache) fn bytes(&self) -> usize {
+        size_of_val(&self.buckets[..])
+    }
+
+    /// The size to grow to, if it is time. It grows only as keys are evicted, up to 64 slots for
+    /// each value of `mean_bytes` that fits the capacity, or a 64th of the capacity.
+    pub(in crate::cache) fn wanted_bytes(
+        &self,
+        capacity: usize,
+        mean_bytes: usize,
+    ) -> Option<usize> {
+        let limit = ((capacity / mean_bytes.max(1)).max(64).saturating_mul(64 * size_of::<Slot>()))
+            .min(capacity / 64);
+        let doubled = (2 * self.bytes()).max(size_of::<Bucket>());
+        (3 * self.occupied >= self.buckets.len() * WAYS && doubled <= limit).then_some(doubled)
+    }
+
+    pub(in crate::cache) fn resize(&mut self, bytes: usize, now: Tick) {
+        let buckets = vec![Bucket::default(); bytes / size_of::<Bucket>()];
+        let old = std::mem::replace(self, Self { buckets, occupied: 0 });
+        for slot in old.buckets.as_flattened().iter().filter(|slot| slot.usage != Usage::default())
+        {
+            self.remember(slot.hash, slot.usage, now);
+        }
+    }
+
+    pub(in crate::cache) fn recall(&self, hash: u32) -> Usage {
+        let found =
+            self.buckets.get(self.home(hash)).and_then(|b| b.iter().find(|slot| slot.hash == hash));
+        found.map(|slot| slot.usage).unwrap_or_default()
+    }
+
+    pub(in crate::cache) fn remember(&mut self, hash: u32, usage: Usage, now: Tick) {
+        let home = self.home(hash);
+        let Some(bucket) = self.buckets.get_mut(home) else { return };
+        let claim = |slot: &&mut Slot| {
+            let taken = slot.usage != Usage::default();
+            (slot.hash != hash, taken, slot.usage.frequency(now), u32::MAX - slot.usage.age(now))
+        };
+        if let Some(slot) = bucket.iter_mut().min_by_key(claim) {
+            self.occupied += usize::from(slot.usage == Usage::default());
+            *slot = Slot { hash, usage };
+        }
+    }
+
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+    }
+}

@@ -1,0 +1,230 @@
+//! What stays at all, and what stays plain. This is single-threaded code that only decides: the
+//! caller carries out each [`Step`], so a trace can drive it as well as a cache.
+//!
+//! Everything enters a small FIFO window. A resident that leaves it is admitted if there is room.
+//! If not, and it has been asked for twice, room is made by compressing. When nothing is left to
+//! compress it must beat the weakest of a sample of the admitted by more than one request. A loop
+//! that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
+//! repeated passes through the window without encoding or displacing anything.
+
+mod history;
+mod roster;
+mod usage;
+
+pub(super) use history::History;
+use roster::{List, Roster};
+pub(super) use roster::{MAX_RESIDENTS, push_tightly, swap_remove_tightly};
+use usage::WINDOWS_PER_CAPACITY;
+pub(super) use usage::{Clock, TICKS_PER_CAPACITY, Tick, Usage};
+
+const SAMPLE: usize = 16;
+/// How many residents a sample looks through for ones that no reader holds.
+const MAX_PROBES: usize = 1024;
+
+/// A cached value, as the policy sees it.
+pub(super) trait Resident: Clone {
+    fn usage(&self) -> Usage;
+    /// Constant for as long as it is resident.
+    fn plain_bytes(&self) -> usize;
+    /// Whether it is plain and might compress.
+    fn is_compressible(&self) -> bool;
+    /// Decoding time saved by being plain, per extra byte, in any unit.
+    fn worth(&self) -> u32;
+    /// Whether a reader has it, so that neither evicting nor compressing would free anything.
+    fn is_held(&self) -> bool;
+    fn place(&self) -> u32;
+    fn set_place(&self, place: u32);
+
+    /// Its claim to being plain.
+    fn plain_rank(&self, now: Tick) -> u32 {
+        u32::from(self.usage().frequency(now)) * self.worth()
+    }
+}
+
+pub(super) enum Step<R> {
+    Compress(R),
+    Evict(R),
+}
+
+/// Whether a shortage justifies the cost of encoding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Encode {
+    Freely,
+    /// Only on behalf of a newcomer that has been asked for twice.
+    ForRepeats,
+    Never,
+}
+
+/// The cache's situation, and the value that is about to enter.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    pub(super) capacity: usize,
+    pub(super) used: usize,
+    pub(super) incoming: usize,
+    pub(super) encode: Encode,
+    pub(super) now: Tick,
+}
+
+pub(super) struct Policy<R> {
+    roster: Roster<R>,
+    /// The largest recent newcomer. The window must have room for one, however small its share.
+    widest: usize,
+    random: fastrand::Rng,
+}
+
+impl<R: Resident> Policy<R> {
+    pub(super) fn new() -> Self {
+        Self { roster: Roster::new(), widest: 0, random: fastrand::Rng::with_seed(0) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.roster.len()
+    }
+
+    pub(super) fn contains(&self, resident: &R) -> bool {
+        Roster::list_of(resident).is_some()
+    }
+
+    /// Adds a newcomer. `used` includes it already.
+    pub(super) fn insert(&mut self, resident: R, capacity: usize, used: usize) {
+        self.widest = resident.plain_bytes().max(self.widest - self.widest / 64);
+        self.roster.push(List::Window, resident);
+        self.admit_while_room(capacity, used, 0);
+    }
+
+    pub(super) fn remove(&mut self, resident: &R) {
+        self.roster.remove(resident);
+    }
+
+    /// Notes that a resident has become compressed, or has proved that it cannot be.
+    pub(super) fn settle(&mut self, resident: &R) {
+        if Roster::list_of(resident) == Some(List::Plain) {
+            self.roster.move_to(List::Settled, resident);
+        }
+    }
+
+    /// Notes that a resident is becoming plain.
+    pub(super) fn unsettle(&mut self, resident: &R) {
+        if Roster::list_of(resident) == Some(List::Settled) {
+            self.roster.move_to(List::Plain, resident);
+        }
+    }
+
+    /// Gives another chance to the residents that found no room to be compressed in.
+    pub(super) fn unsettle_all(&mut self) {
+        for position in (0..self.roster.settled.len()).rev() {
+            let resident = self.roster.settled[position].clone();
+            if resident.is_compressible() {
+                self.unsettle(&resident);
+            }
+        }
+    }
+
+    /// The next thing to do about a shortage, or `None` if readers hold everything.
+    pub(super) fn next_step(&mut self, demand: Demand) -> Option<Step<R>> {
+        let Demand { capacity, used, incoming, encode, now } = demand;
+        self.admit_while_room(capacity, used, incoming);
+        let leaver =
+            self.is_window_full(capacity, incoming).then(|| self.idle_newcomer()).flatten();
+
+        let repeat = leaver.as_ref().map(|leaver| leaver.usage().is_repeat());
+        let compress = match (encode, repeat) {
+            (Encode::Never, _) | (_, Some(false)) | (Encode::ForRepeats, None) => false,
+            (_, Some(true)) | (Encode::Freely, None) => true,
+        };
+        if compress && let Some(plain) = self.weakest_plain(now) {
+            return Some(Step::Compress(plain));
+        }
+
+        let frequency = |resident: &R| u32::from(resident.usage().frequency(now));
+        let victim = match leaver {
+            Some(leaver) if frequency(&leaver) <= 1 => Some(leaver),
+            Some(leaver) => match self.weakest(now) {
+                Some(weakest) if frequency(&leaver) > frequency(&weakest) + 1 => Some(weakest),
+                _ => Some(leaver),
+            },
+            None => self.weakest(now).or_else(|| self.idle_newcomer()),
+        };
+        victim.map(Step::Evict)
+    }
+
+    /// The sampled plain resident with the least claim to staying plain.
+    pub(super) fn weakest_plain(&mut self, now: Tick) -> Option<R> {
+        loop {
+            let plain = &self.roster.plain;
+            let weakest =
+                lowest_idle(&mut self.random, plain.len(), |i| &plain[i], |r| r.plain_rank(now))?;
+            if weakest.is_compressible() {
+                return Some(weakest);
+            }
+            // Its holder asked for it to be compressed, without the policy's knowledge.
+            self.settle(&weakest);
+        }
+    }
+
+    fn weakest(&mut self, now: Tick) -> Option<R> {
+        let Roster { plain, settled, .. } = &self.roster;
+        let at = |i: usize| plain.get(i).unwrap_or_else(|| &settled[i - plain.len()]);
+        let rank = |r: &R| (r.usage().frequency(now), u32::MAX - r.usage().age(now));
+        lowest_idle(&mut self.random, plain.len() + settled.len(), at, rank)
+    }
+
+    /// The oldest newcomer that no reader holds. Held ones go to the back.
+    fn idle_newcomer(&mut self) -> Option<R> {
+        for _ in 0..self.roster.window_len().min(MAX_PROBES) {
+            let oldest = self.roster.oldest_newcomer()?;
+            let (held, oldest) = (oldest.is_held(), oldest.clone());
+            if !held {
+                return Some(oldest);
+            }
+            self.roster.move_to(List::Window, &oldest);
+        }
+        None
+    }
+
+    fn is_window_full(&self, capacity: usize, incoming: usize) -> bool {
+        self.roster.window_bytes + incoming > capacity / WINDOWS_PER_CAPACITY
+    }
+
+    /// Moves residents out of a full window for as long as the rest of the cache can take them.
+    fn admit_while_room(&mut self, capacity: usize, used: usize, incoming: usize) {
+        let reserved =
+            (capacity / WINDOWS_PER_CAPACITY).max(self.widest.max(incoming).min(capacity / 4));
+        while self.is_window_full(capacity, incoming)
+            && let Some(oldest) = self.roster.oldest_newcomer()
+            && used + oldest.plain_bytes() + reserved
+                <= capacity.saturating_add(self.roster.window_bytes)
+        {
+            let oldest = oldest.clone();
+            self.roster.move_to(
+                if oldest.is_compressible() { List::Plain } else { List::Settled },
+                &oldest,
+            );
+        }
+    }
+}
+
+/// The lowest ranked of a random sample of `count` residents, leaving out those that are held.
+fn lowest_idle<'a, R: Resident + 'a, Rank: Ord>(
+    random: &mut fastrand::Rng,
+    count: usize,
+    at: impl Fn(usize) -> &'a R,
+    rank: impl Fn(&R) -> Rank,
+) -> Option<R> {
+    let mut lowest: Option<(Rank, &R)> = None;
+    // Past the sample, walk on in order, so that one idle resident among a few is always found.
+    let start = random.usize(..count.max(1));
+    let sampled = if count > SAMPLE { SAMPLE } else { 0 };
+    for probe in 0..sampled + count.min(MAX_PROBES) {
+        if probe >= SAMPLE && lowest.is_some() {
+            break;
+        }
+        let resident =
+            at(if probe < sampled { random.usize(..count) } else { (start + probe) % count });
+        let rank = rank(resident);
+        if lowest.as_ref().is_none_or(|(lowest, _)| rank < *lowest) && !resident.is_held() {
+            lowest = Some((rank, resident));
+        }
+    }
+    lowest.map(|(_, resident)| resident.clone())
+}

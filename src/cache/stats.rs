@@ -1,0 +1,176 @@
+//! What a cache counts, and the snapshot that it gives of it.
+
+use std::fmt;
+
+use crate::buffer::{Count, Home};
+use crate::memory::ArenaUsage;
+use crate::sync::Tally;
+
+#[derive(Clone, Copy)]
+pub(super) enum Event {
+    PlainHits,
+    CompressedHits,
+    HitBytes,
+    Misses,
+    MissBytes,
+    /// The bytes of all loads and inserts, which drive the policy's clock as hits do.
+    OfferedBytes,
+    Loads,
+    LoadsFailed,
+    Inserts,
+    InsertsRefused,
+    Evictions,
+}
+
+#[derive(Default)]
+pub(super) struct Events(Tally<{ Event::Evictions as usize + 1 }>);
+
+impl Events {
+    pub(super) fn note(&self, event: Event) {
+        self.add(event, 1);
+    }
+
+    /// Returns this thread's share of the count before.
+    pub(super) fn add(&self, event: Event, amount: usize) -> u64 {
+        self.0.row().add(event as usize, amount)
+    }
+
+    /// Returns this thread's share of the bytes hit before.
+    #[inline]
+    pub(super) fn note_hit(&self, compressed: bool, bytes: usize) -> u64 {
+        let row = self.0.row();
+        row.add(if compressed { Event::CompressedHits } else { Event::PlainHits } as usize, 1);
+        row.add(Event::HitBytes as usize, bytes)
+    }
+}
+
+/// A snapshot of a cache. Counts run from its creation; sizes are as of now.
+///
+/// The figures are read one after another, so under load they need not add up exactly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The budget and what is held under it.
+    pub memory: ArenaUsage,
+    /// Cached values.
+    pub entries: usize,
+    /// Sources that have an entry or a handle.
+    pub sources: usize,
+    /// Bytes of the buffers that are plain, with evicted ones that a handle still holds.
+    pub plain_bytes: u64,
+    /// The same for the buffers that are compressed.
+    pub compressed_bytes: u64,
+    /// What the compressed buffers would take if they were plain.
+    pub compressed_plain_bytes: u64,
+    /// Requests that found a plain value.
+    pub plain_hits: u64,
+    /// Requests that found a compressed value.
+    pub compressed_hits: u64,
+    /// Requests that found nothing, with those that then waited for another's load.
+    pub misses: u64,
+    /// The plain length of the values that were hit.
+    pub hit_bytes: u64,
+    /// The plain length of the values that were missed, known once they are loaded or inserted.
+    pub miss_bytes: u64,
+    /// Loads that gave a value.
+    pub loads: u64,
+    /// Loads that failed, panicked or were cancelled.
+    pub loads_failed: u64,
+    /// Inserts and prewarms that were cached.
+    pub inserts: u64,
+    /// Inserts and prewarms that found no room.
+    pub inserts_refused: u64,
+    /// Values dropped to make room.
+    pub evictions: u64,
+    /// Compressions whose result replaced the plain form.
+    pub compressions_replaced: u64,
+    /// Compressions whose result was a temporary copy.
+    pub compressions_skipped: u64,
+    /// Compressions that did not shrink the buffer enough.
+    pub compressions_rejected: u64,
+    /// Decompressions whose result replaced the compressed form.
+    pub decompressions_replaced: u64,
+    /// Decompressions whose result was a temporary copy.
+    pub decompressions_skipped: u64,
+    /// Reads that got a copy on the heap, because the budget had no room.
+    pub heap_fallbacks: u64,
+}
+
+impl Stats {
+    pub(super) fn new(
+        memory: ArenaUsage,
+        entries: usize,
+        sources: usize,
+        events: &Events,
+        home: &Home,
+    ) -> Self {
+        let total = |event: Event| events.0.total(event as usize);
+        Self {
+            memory,
+            entries,
+            sources,
+            plain_bytes: home.count(Count::PlainBytes),
+            compressed_bytes: home.count(Count::CompressedBytes),
+            compressed_plain_bytes: home.count(Count::CompressedPlainBytes),
+            plain_hits: total(Event::PlainHits),
+            compressed_hits: total(Event::CompressedHits),
+            misses: total(Event::Misses),
+            hit_bytes: total(Event::HitBytes),
+            miss_bytes: total(Event::MissBytes),
+            loads: total(Event::Loads),
+            loads_failed: total(Event::LoadsFailed),
+            inserts: total(Event::Inserts),
+            inserts_refused: total(Event::InsertsRefused),
+            evictions: total(Event::Evictions),
+            compressions_replaced: home.count(Count::CompressionsReplaced),
+            compressions_skipped: home.count(Count::CompressionsSkipped),
+            compressions_rejected: home.count(Count::CompressionsRejected),
+            decompressions_replaced: home.count(Count::DecompressionsReplaced),
+            decompressions_skipped: home.count(Count::DecompressionsSkipped),
+            heap_fallbacks: home.count(Count::HeapFallbacks),
+        }
+    }
+
+    /// Hits in any tier.
+    pub fn hits(&self) -> u64 {
+        self.plain_hits + self.compressed_hits
+    }
+
+    /// The share of requests that hit, from 0 to 1. It is 0 before the first.
+    pub fn hit_rate(&self) -> f64 {
+        share(self.hits(), self.misses)
+    }
+
+    /// The share of the requested bytes that hit, from 0 to 1.
+    pub fn byte_hit_rate(&self) -> f64 {
+        share(self.hit_bytes, self.miss_bytes)
+    }
+}
+
+fn share(part: u64, rest: u64) -> f64 {
+    part as f64 / part.saturating_add(rest).max(1) as f64
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+        let Self { memory, entries, plain_hits, compressed_hits, misses, evictions, .. } = self;
+        writeln!(
+            f,
+            "{entries} entries in {:.1} of {:.1} MiB: {:.1} plain, {:.1} compressed from {:.1}, {:.1} retained",
+            mib(memory.resident_bytes as u64),
+            mib(memory.budget_bytes as u64),
+            mib(self.plain_bytes),
+            mib(self.compressed_bytes),
+            mib(self.compressed_plain_bytes),
+            mib(memory.retained_bytes as u64),
+        )?;
+        write!(
+            f,
+            "{:.1}% hits ({plain_hits} plain, {compressed_hits} compressed), {misses} misses, \
+             {evictions} evictions, {} heap fallbacks",
+            100.0 * self.hit_rate(),
+            self.heap_fallbacks,
+        )
+    }
+}

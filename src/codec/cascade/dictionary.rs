@@ -1,0 +1,102 @@
+//! Replaces the values of a page by their numbers in a list of the distinct ones.
+
+use std::hash::{BuildHasher, Hash};
+
+use bytemuck::Pod;
+
+use super::PAGE_ROWS;
+use super::integers;
+use super::lane::vectorized;
+use super::stream::{Decoder, Encoder, Scratch};
+use crate::codec::encoding::Scheme;
+use crate::error::{Error, Result};
+
+/// Values that are still nearly all distinct after this many rows will not repay a dictionary.
+const TRIAL_ROWS: usize = 1024;
+const VACANT: u16 = u16::MAX;
+const _: () = assert!(PAGE_ROWS < VACANT as usize);
+
+pub(super) struct Dictionary<V> {
+    /// In order of first appearance.
+    pub(super) distinct: Vec<V>,
+    codes: Vec<i64>,
+}
+
+impl<V: Copy + Eq + Hash> Dictionary<V> {
+    /// Gives up as soon as there are more than `limit` distinct values.
+    pub(super) fn build(values: impl ExactSizeIterator<Item = V>, limit: usize) -> Option<Self> {
+        let hasher = foldhash::fast::RandomState::default();
+        let mut slots = vec![VACANT; (4 * limit).next_power_of_two()];
+        let mask = slots.len() - 1;
+        let mut distinct = Vec::with_capacity(limit);
+        let mut codes = Vec::with_capacity(values.len());
+        for value in values {
+            let mut slot = hasher.hash_one(value) as usize & mask;
+            while slots[slot] != VACANT && distinct[usize::from(slots[slot])] != value {
+                slot = (slot + 1) & mask;
+            }
+            if slots[slot] == VACANT {
+                let hopeless =
+                    distinct.len() == TRIAL_ROWS && codes.len() < TRIAL_ROWS + TRIAL_ROWS / 32;
+                if hopeless || distinct.len() == limit {
+                    return None;
+                }
+                slots[slot] = distinct.len() as u16;
+                distinct.push(value);
+            }
+            codes.push(slots[slot].into());
+        }
+        Some(Self { distinct, codes })
+    }
+
+    /// Writes the tag, the count and the codes. The distinct values are the caller's to append.
+    pub(super) fn write_codes(self, encoder: &mut Encoder<'_>) -> Vec<V> {
+        encoder.scheme(Scheme::Dictionary);
+        encoder.length(self.distinct.len());
+        encoder.decoder_takes(self.codes.len() * size_of::<u16>());
+        integers::encode_codes(encoder, &self.codes);
+        self.distinct
+    }
+}
+
+/// The packed size of `rows` codes for so many distinct values.
+pub(super) fn code_bytes(rows: usize, distinct: usize) -> usize {
+    rows * distinct.next_power_of_two().ilog2() as usize / 8
+}
+
+/// Reads what `write_codes` wrote after the tag: the count of distinct values, and the codes.
+pub(super) fn read_codes<'s>(
+    decoder: &mut Decoder<'_>,
+    rows: usize,
+    scratch: &mut Scratch<'s>,
+) -> Result<(usize, &'s [u16])> {
+    let distinct = decoder.length_up_to(rows)?;
+    let codes = scratch.take::<u16>(rows)?;
+    integers::decode_codes(decoder, codes, scratch)?;
+    if usize::from(largest(codes)) >= distinct {
+        return Err(Error::corrupt("a code lies outside its dictionary"));
+    }
+    Ok((distinct, codes))
+}
+
+vectorized! {
+    fn largest(codes: &[u16]) -> u16 {
+        codes.iter().fold(0, |largest, &code| largest.max(code))
+    }
+}
+
+vectorized! {
+    /// Looks up each of the codes that `read_codes` checked.
+    pub(super) fn gather<T: Pod>(distinct: &[T], codes: &[u16], out: &mut [T]) {
+        let (out_groups, out_tail) = out.as_chunks_mut::<8>();
+        let (code_groups, code_tail) = codes.as_chunks::<8>();
+        for (out, codes) in out_groups.iter_mut().zip(code_groups) {
+            for (out, &code) in out.iter_mut().zip(codes) {
+                *out = distinct[usize::from(code)];
+            }
+        }
+        for (out, &code) in out_tail.iter_mut().zip(code_tail) {
+            *out = distinct[usize::from(code)];
+        }
+    }
+}

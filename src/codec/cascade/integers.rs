@@ -1,0 +1,333 @@
+//! Integers: runs, a dictionary, a common factor and deltas, over bit-packing.
+//!
+//! The transforms nest in that order only, each at most once, so a frame cannot recurse deeply.
+//! Each costs a pass when decoding, and is taken only where it saves a good share of the bytes.
+
+use super::bitpack::{self, Packing};
+use super::dictionary::{self, Dictionary};
+use super::lane::{Lane, vectorized};
+use super::stream::{Decoder, Encoder, Scratch};
+use crate::codec::encoding::Scheme;
+use crate::error::{Error, Result};
+
+/// The outermost transform that a list may still use.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outermost {
+    None,
+    Delta,
+    Scaled,
+    Dictionary,
+    Runs,
+}
+
+/// Shorter runs decode slower than the bytes that they save are worth.
+const MIN_MEAN_RUN: usize = 3;
+
+pub(super) fn encode_page<T: Lane>(encoder: &mut Encoder<'_>, page: &[T]) {
+    encode(encoder, &widen(page), size_of::<T>());
+}
+
+/// Encodes values that will be decoded into lanes of `width` bytes.
+pub(super) fn encode(encoder: &mut Encoder<'_>, values: &[i64], width: usize) {
+    encode_from(Outermost::Runs, encoder, values, width);
+}
+
+pub(super) fn decode<T: Lane>(
+    decoder: &mut Decoder<'_>,
+    out: &mut [T],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    decode_from(Outermost::Runs, decoder, out, scratch)
+}
+
+/// A dictionary's codes are dense, so of the transforms only runs are worth trying.
+pub(super) fn encode_codes(encoder: &mut Encoder<'_>, codes: &[i64]) {
+    let packing = Packing::of(codes);
+    if !try_runs(Outermost::None, encoder, codes, size_of::<u16>(), &packing) {
+        write_leaf(encoder, codes, size_of::<u16>(), &packing);
+    }
+}
+
+pub(super) fn decode_codes(
+    decoder: &mut Decoder<'_>,
+    out: &mut [u16],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    if decoder.accept(Scheme::Runs) {
+        return decode_runs(Outermost::None, decoder, out, scratch);
+    }
+    decode_from(Outermost::None, decoder, out, scratch)
+}
+
+/// Wide values nearly always fit 64 bits. If not, each of their words is a column of its own.
+pub(super) fn encode_wide_page<const WORDS: usize>(
+    encoder: &mut Encoder<'_>,
+    page: &[[i64; WORDS]],
+) {
+    if page.iter().all(|&value| value == <[i64; WORDS]>::from_i64(value[0])) {
+        return encode_page(encoder, page);
+    }
+    encoder.scheme(Scheme::Planes);
+    encoder.decoder_takes(page.len() * size_of::<i64>());
+    for word in 0..WORDS {
+        let plane: Vec<_> = page.iter().map(|value| value[word]).collect();
+        encode(encoder, &plane, size_of::<i64>());
+    }
+}
+
+pub(super) fn decode_wide<const WORDS: usize>(
+    decoder: &mut Decoder<'_>,
+    out: &mut [[i64; WORDS]],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    if !decoder.accept(Scheme::Planes) {
+        return decode(decoder, out, scratch);
+    }
+    let plane = scratch.take::<i64>(out.len())?;
+    for word in 0..WORDS {
+        decode(decoder, plane, scratch)?;
+        out.iter_mut().zip(&*plane).for_each(|(value, &part)| value[word] = part);
+    }
+    Ok(())
+}
+
+fn encode_from(outermost: Outermost, encoder: &mut Encoder<'_>, values: &[i64], width: usize) {
+    let packing = Packing::of(values);
+    if outermost == Outermost::None || values.len() < 32 || packing.bounds.bits() == 0 {
+        return write_leaf(encoder, values, width, &packing);
+    }
+    if outermost >= Outermost::Runs
+        && try_runs(Outermost::Dictionary, encoder, values, width, &packing)
+    {
+        return;
+    }
+
+    let deltas = deltas(values);
+    let delta_packing = Packing::of(&deltas);
+    let use_deltas = delta_packing.bytes * 3 <= packing.bytes * 2;
+    let bytes = if use_deltas { delta_packing.bytes } else { packing.bytes };
+    let factor =
+        if outermost >= Outermost::Scaled { common_factor(values, packing.bounds.min) } else { 1 };
+    let scaled_bytes = bytes.saturating_sub(values.len() * factor.ilog2() as usize / 8);
+    let use_factor = factor > 1 && scaled_bytes * 4 <= bytes * 3;
+    let bytes = if use_factor { scaled_bytes } else { bytes };
+
+    if outermost >= Outermost::Dictionary
+        && let Some(dictionary) = dictionary_within(bytes * 3 / 4, values, packing.bounds.bits())
+    {
+        drop(deltas);
+        let distinct = dictionary.write_codes(encoder);
+        encoder.decoder_takes(distinct.len() * width);
+        encode_from(Outermost::Scaled, encoder, &distinct, width);
+    } else if use_factor {
+        drop(deltas);
+        let base = packing.bounds.min;
+        encoder.scheme(Scheme::Scaled);
+        encoder.i64(base);
+        encoder.i64(factor.cast_signed());
+        let steps: Vec<_> =
+            values.iter().map(|v| (v.abs_diff(base) / factor).cast_signed()).collect();
+        encode_from(Outermost::Delta, encoder, &steps, width);
+    } else if use_deltas {
+        encoder.scheme(Scheme::Delta);
+        encoder.i64(values[0].wrapping_sub(deltas[0]));
+        write_leaf(encoder, &deltas, width, &delta_packing);
+    } else {
+        write_leaf(encoder, values, width, &packing);
+    }
+}
+
+fn decode_from<T: Lane>(
+    outermost: Outermost,
+    decoder: &mut Decoder<'_>,
+    out: &mut [T],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    match decoder.scheme()? {
+        Scheme::Constant => fill(out, T::from_i64(decoder.i64()?)),
+        Scheme::Packed => bitpack::decode(decoder, out)?,
+        Scheme::Raw if size_of::<T>() <= 8 => {
+            let bytes = decoder.take(size_of_val(out))?;
+            bytemuck::cast_slice_mut(out).copy_from_slice(bytes);
+        }
+        Scheme::Raw => out
+            .iter_mut()
+            .try_for_each(|value| decoder.i64().map(|low| *value = T::from_i64(low)))?,
+        Scheme::Delta if outermost >= Outermost::Delta => {
+            let start = decoder.i64()?;
+            decode_from(Outermost::None, decoder, out, scratch)?;
+            accumulate(out, start);
+        }
+        Scheme::Scaled if outermost >= Outermost::Scaled => {
+            let (base, factor) = (decoder.i64()?, decoder.i64()?);
+            decode_from(Outermost::Delta, decoder, out, scratch)?;
+            scale(out, base, factor);
+        }
+        Scheme::Dictionary if outermost >= Outermost::Dictionary => {
+            let (count, codes) = dictionary::read_codes(decoder, out.len(), scratch)?;
+            let distinct = scratch.take::<T>(count)?;
+            decode_from(Outermost::Scaled, decoder, distinct, scratch)?;
+            dictionary::gather(distinct, codes, out);
+        }
+        Scheme::Runs if outermost >= Outermost::Runs => {
+            decode_runs(Outermost::Dictionary, decoder, out, scratch)?
+        }
+        scheme => return Err(scheme.misplaced()),
+    }
+    Ok(())
+}
+
+fn write_leaf(encoder: &mut Encoder<'_>, values: &[i64], width: usize, packing: &Packing) {
+    let raw_width = width.min(size_of::<i64>());
+    if packing.bounds.bits() == 0 {
+        encoder.scheme(Scheme::Constant);
+        encoder.i64(packing.bounds.min);
+    } else if packing.bytes < values.len() * raw_width {
+        encoder.scheme(Scheme::Packed);
+        packing.write(encoder, values);
+    } else {
+        encoder.scheme(Scheme::Raw);
+        values.iter().for_each(|value| encoder.bytes(&value.to_le_bytes()[..raw_width]));
+    }
+}
+
+/// Writes the values as runs if that pays, and tells whether it did.
+fn try_runs(
+    inner: Outermost,
+    encoder: &mut Encoder<'_>,
+    values: &[i64],
+    width: usize,
+    packing: &Packing,
+) -> bool {
+    let runs = count_runs(values);
+    // Lengths are skewed, and a block is packed to its longest.
+    let length_bits = (values.len() / runs).max(1).ilog2() as usize + 3;
+    let bytes = runs * (packing.bounds.bits() + length_bits) / 8;
+    if runs == 1 || runs * MIN_MEAN_RUN > values.len() || bytes * 3 > packing.bytes * 2 {
+        return false;
+    }
+    let (mut heads, mut lengths) = (Vec::with_capacity(runs), Vec::with_capacity(runs));
+    for run in values.chunk_by(|a, b| a == b) {
+        heads.push(run[0]);
+        lengths.push(run.len() as i64);
+    }
+    encoder.scheme(Scheme::Runs);
+    encoder.length(runs);
+    encoder.decoder_takes(runs * size_of::<u16>());
+    encoder.decoder_takes(runs * width);
+    encode_from(Outermost::None, encoder, &lengths, size_of::<u16>());
+    encode_from(inner, encoder, &heads, width);
+    true
+}
+
+fn decode_runs<T: Lane>(
+    inner: Outermost,
+    decoder: &mut Decoder<'_>,
+    out: &mut [T],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    let runs = decoder.length_up_to(out.len())?;
+    let (lengths, heads) = (scratch.take::<u16>(runs)?, scratch.take::<T>(runs)?);
+    decode_from(Outermost::None, decoder, lengths, scratch)?;
+    decode_from(inner, decoder, heads, scratch)?;
+    if lengths.iter().map(|&len| u32::from(len)).sum::<u32>() as usize != out.len() {
+        return Err(Error::corrupt("runs do not add up to their page"));
+    }
+    expand_runs(heads, lengths, out);
+    Ok(())
+}
+
+/// A dictionary, if one would take at most `bytes`.
+fn dictionary_within(bytes: usize, values: &[i64], value_bits: usize) -> Option<Dictionary<i64>> {
+    let room_with = |code_bits: usize| {
+        let for_values = (bytes * 8).saturating_sub(values.len() * code_bits);
+        (for_values / value_bits).min(1 << code_bits).min(values.len() / 2)
+    };
+    let limit = (1..16).map(room_with).max().filter(|&limit| limit > 1)?;
+    Dictionary::build(values.iter().copied(), limit)
+}
+
+/// The greatest common divisor of the distances from `base`.
+fn common_factor(values: &[i64], base: i64) -> u64 {
+    let mut factor = 0;
+    for value in values {
+        let mut other = value.abs_diff(base);
+        while factor != 0 && other % factor != 0 {
+            (factor, other) = (other % factor, factor);
+        }
+        match factor {
+            0 => factor = other,
+            1 => break,
+            _ => {}
+        }
+    }
+    factor.max(1)
+}
+
+vectorized! {
+    fn widen<T: Lane>(values: &[T]) -> Vec<i64> {
+        let mut wide = vec![0; values.len()];
+        wide.iter_mut().zip(values).for_each(|(wide, value)| *wide = value.to_i64());
+        wide
+    }
+}
+
+vectorized! {
+    fn count_runs(values: &[i64]) -> usize {
+        1 + values.iter().zip(values.iter().skip(1)).map(|(a, b)| usize::from(a != b)).sum::<usize>()
+    }
+}
+
+vectorized! {
+    /// The first delta repeats the second, so that it never widens the block.
+    fn deltas(values: &[i64]) -> Vec<i64> {
+        let mut deltas = vec![values[1].wrapping_sub(values[0]); values.len()];
+        for ((delta, next), previous) in deltas[1..].iter_mut().zip(&values[1..]).zip(values) {
+            *delta = next.wrapping_sub(*previous);
+        }
+        deltas
+    }
+}
+
+vectorized! {
+    fn fill<T: Lane>(out: &mut [T], value: T) {
+        out.fill(value);
+    }
+}
+
+/// Turns each value into the sum of `start` and all up to it.
+pub(super) fn accumulate<T: Lane>(values: &mut [T], start: i64) {
+    let mut sum = start;
+    for value in values {
+        sum = sum.wrapping_add(value.to_i64());
+        *value = T::from_i64(sum);
+    }
+}
+
+vectorized! {
+    fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
+        for value in values {
+            *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
+        }
+    }
+}
+
+vectorized! {
+    fn expand_runs<T: Lane>(heads: &[T], lengths: &[u16], out: &mut [T]) {
+        // Overshooting by a fixed stride spares short runs a branch; the next run overwrites it.
+        let stride = (64 / size_of::<T>()).max(8);
+        let mut start = 0;
+        for (&head, &len) in heads.iter().zip(lengths) {
+            let end = start + usize::from(len);
+            if end + stride <= out.len() {
+                while start < end {
+                    out[start..][..stride].fill(head);
+                    start += stride;
+                }
+            } else {
+                out[start..end].fill(head);
+            }
+            start = end;
+        }
+    }
+}

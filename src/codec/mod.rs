@@ -1,0 +1,162 @@
+//! Compression: slices in, slices out, and no locks.
+//!
+//! A compressed value is a *frame*: a negated codec id, the plain length, and the codec's bytes.
+//! Decoders trust nothing in a frame. `docs/formats.md` gives every byte.
+
+mod cascade;
+mod encoding;
+mod general;
+mod layout;
+mod wire;
+
+pub use encoding::Encoding;
+use encoding::Scheme;
+pub use general::Codec;
+#[cfg(feature = "arrow")]
+pub(crate) use layout::{Image, ImagePlan, Segment};
+pub(crate) use layout::{Kind, Layout};
+pub(crate) use wire::Reader;
+
+use crate::error::{Error, Result};
+
+pub(crate) const FRAME_HEADER_BYTES: usize = 8;
+
+/// Asked before an encoder takes that many more bytes of heap, which it keeps until it returns.
+pub(crate) type Grant<'a> = &'a mut dyn FnMut(usize, Necessity) -> bool;
+
+/// What a refused [`Grant`] costs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Necessity {
+    /// Nothing is compressed.
+    Required,
+    /// A leaner encoding is used.
+    Optional,
+}
+
+/// The codec of a frame. The first two ids are SnappyData's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FrameId {
+    Lz4 = 1,
+    Snappy = 2,
+    Zstd = 3,
+    Cascade = 4,
+}
+
+impl FrameId {
+    /// The id that these bytes begin with, if any.
+    pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
+        let id = i32::from_le_bytes(*bytes.first_chunk()?);
+        [Self::Lz4, Self::Snappy, Self::Zstd, Self::Cascade]
+            .into_iter()
+            .find(|&known| -(known as i32) == id)
+    }
+
+    /// No valid frame grows more than this, so a larger claim is refused before it is allocated.
+    fn max_expansion(self) -> usize {
+        match self {
+            Self::Lz4 => 255,
+            Self::Snappy => 22,
+            Self::Zstd => 1 << 15,
+            Self::Cascade => 1 << 16,
+        }
+    }
+}
+
+/// Compresses `plain`, which must be aligned for its layout, into a frame. Returns `None` if the
+/// heap that this needs is not granted.
+pub(crate) fn compress(
+    plain: &[u8],
+    layout: Layout,
+    codec: Codec,
+    grant: Grant<'_>,
+) -> Option<Vec<u8>> {
+    // No codec writes more: each falls back to raw bytes, and LZ4 asks for a tenth on top.
+    let capacity = plain.len() + plain.len() / 8 + 1024;
+    if !grant(capacity + codec.compression_heap(plain.len()), Necessity::Required) {
+        return None;
+    }
+    let columns = cascade::Columns::find(plain, layout);
+    let id = if columns.is_some() { FrameId::Cascade } else { codec.frame_id() };
+    let mut frame = Vec::with_capacity(capacity);
+    frame.extend((-(id as i32)).to_le_bytes());
+    frame.extend((plain.len() as u32).to_le_bytes());
+    match columns {
+        Some(columns) => cascade::encode(&columns, codec, grant, frame),
+        None => {
+            codec.compress(plain, &mut frame);
+            Some(frame)
+        }
+    }
+}
+
+/// A frame whose header has been checked.
+pub(crate) struct Frame<'a> {
+    id: FrameId,
+    body: &'a [u8],
+    pub(crate) plain_len: usize,
+    summary: Summary,
+}
+
+/// What is known of a frame's contents without decoding it.
+#[derive(Clone, Copy, Default)]
+struct Summary {
+    encoding: Encoding,
+    /// Working space that decoding needs.
+    scratch_bytes: usize,
+    /// Bytes that come out of a byte-by-byte codec, which is many times slower than the others.
+    text_bytes: usize,
+}
+
+impl<'a> Frame<'a> {
+    pub(crate) fn parse(frame: &'a [u8]) -> Result<Self> {
+        let id = FrameId::of(frame).ok_or_else(|| Error::corrupt("unknown codec id"))?;
+        let mut reader = Reader::new(&frame[4..]);
+        let plain_len = reader.length()?;
+        if plain_len > frame.len().saturating_mul(id.max_expansion()) {
+            let stored = frame.len();
+            return Err(Error::corrupt(format!("{stored} bytes cannot expand to {plain_len}")));
+        }
+        let whole = |scheme: Scheme| Summary {
+            encoding: scheme.into(),
+            scratch_bytes: 0,
+            text_bytes: plain_len,
+        };
+        let summary = match id {
+            FrameId::Lz4 => whole(Scheme::Lz4),
+            FrameId::Snappy => whole(Scheme::Snappy),
+            FrameId::Zstd => whole(Scheme::Zstd),
+            FrameId::Cascade => cascade::read_summary(&mut reader, plain_len)?,
+        };
+        Ok(Self { id, body: reader.rest(), plain_len, summary })
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.summary.encoding
+    }
+
+    /// The length of the `scratch` that [`Self::decompress`] needs.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.summary.scratch_bytes
+    }
+
+    /// The heap that [`Self::decompress`] takes while it runs.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        if self.encoding().has(Scheme::Zstd) { general::ZSTD_DECOMPRESSION_HEAP } else { 0 }
+    }
+
+    /// A rough decoding time, good for ranking. The rates are from `benches/codecs.rs`.
+    pub(crate) fn decode_nanos(&self) -> usize {
+        let text_bytes_per_nano = if self.encoding().has(Scheme::Zstd) { 1 } else { 4 };
+        self.plain_len / 32 + self.summary.text_bytes / text_bytes_per_nano
+    }
+
+    /// Writes every byte of `plain`, which has `plain_len` of them. Both slices are 64-byte aligned.
+    pub(crate) fn decompress(&self, plain: &mut [u8], scratch: &mut [u8]) -> Result<()> {
+        match self.id {
+            FrameId::Lz4 => Codec::Lz4.decompress(self.body, plain),
+            FrameId::Zstd => Codec::Zstd.decompress(self.body, plain),
+            FrameId::Snappy => general::decompress_snappy(self.body, plain),
+            FrameId::Cascade => cascade::decode(self.body, plain, scratch),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! An off-heap, compressed column buffer cache for query engines.
+//!
+//! An engine retains and releases reference-counted column buffers. They stay plain while hot and
+//! are compressed when warm, under one memory budget that covers everything the cache holds.
+//!
+//! ```
+//! use colcache::Cache;
+//!
+//! // Keys here are (row group, column).
+//! let cache: Cache<(u32, u32)> = Cache::builder().memory(64 << 20).build()?;
+//! let file = cache.source("s3://bucket/t/0.parquet", "etag-1");
+//!
+//! let read_chunk = || std::io::Result::Ok((0..8192).collect::<Vec<i64>>());
+//! let chunk = file.get_or_load(&(0, 3), read_chunk)?; // one load, however many ask
+//! let pin = chunk.retain()?; // plain bytes, until the pin is dropped
+//! assert_eq!(pin.as_slice::<i64>()?[100], 100);
+//! # Ok::<(), colcache::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | make, resize and observe a cache | [`Cache`], [`CacheBuilder`], [`Stats`] |
+//! | get, load, insert and invalidate | [`Source`], [`Key`], [`Value`] |
+//! | read, compress and serialize a value | [`ColumnBuffer`], [`BufferPin`], [`Fetch`] |
+//! | tune compression | [`Compression`] |
+//! | use buffers without a cache | [`BufferFactory`], [`Arena`] |
+//!
+//! With the default feature `arrow`, any Arrow array is a [`Value`], and `ColumnBuffer::to_arrow`
+//! gives it back with no copy.
+
+// `loom-tests` compiles this file too, and has no use for a second set of unit tests.
+#![cfg(not(all(test, colcache_loom)))]
+
+#[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
+compile_error!("colcache needs a 64-bit, little-endian Unix");
+
+// Each module imports only from those listed before it.
+mod error;
+
+mod sync;
+
+mod memory;
+
+mod codec;
+
+mod buffer;
+
+mod cache;
+
+#[cfg(feature = "arrow")]
+mod arrow;
+
+pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fill, Scalar, Value};
+pub use cache::{Cache, CacheBuilder, Key, KeyBytes, Source, Stats};
+pub use codec::{Codec, Encoding};
+pub use error::{Error, Result};
+pub use memory::{Arena, ArenaUsage, MAX_BUFFER_BYTES};
+/// The Arrow crates, in the version that this one uses.
+#[cfg(feature = "arrow")]
+pub use {arrow_array, arrow_buffer, arrow_schema};

@@ -1,0 +1,47 @@
+//! Off-heap memory under one budget.
+//!
+//! [`Arena`] guards a [`pool::Pool`], which does the bookkeeping in plain addresses. [`Space`]
+//! turns an address range into bytes that one owner may write, and [`Block`] shares them, frozen,
+//! under a reference count. Nothing here makes room: a full arena says so, and its caller evicts.
+
+mod arena;
+mod block;
+mod extents;
+mod pages;
+mod pool;
+mod slabs;
+
+pub use arena::{Arena, ArenaUsage};
+pub(crate) use arena::{Charge, Lifetime};
+pub(crate) use block::{Block, Pinned, Space};
+#[cfg(test)]
+pub(crate) use pages::fault;
+
+/// The alignment of every buffer's bytes: a cache line, and what Arrow recommends.
+pub(crate) const ALIGN: usize = 64;
+
+/// The longest buffer, in bytes. The serialized form has a signed 32-bit length.
+pub const MAX_BUFFER_BYTES: usize = i32::MAX as usize;
+
+/// A range of addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Extent {
+    start: usize,
+    len: usize,
+}
+
+impl Extent {
+    fn between(start: usize, end: usize) -> Self {
+        Self { start, len: end.saturating_sub(start) }
+    }
+
+    fn end(self) -> usize {
+        self.start + self.len
+    }
+
+    /// The whole pages that lie inside.
+    fn whole_pages(self) -> Self {
+        let page = pages::page_size();
+        Self::between((self.start + page - 1) & !(page - 1), self.end() & !(page - 1))
+    }
+}

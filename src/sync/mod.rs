@@ -1,0 +1,24 @@
+//! The only place that names locks, atomics, maps and queues.
+//!
+//! `loom-tests` compiles the crate with `colcache_loom`, which swaps the primitives that carry a
+//! protocol for loom's. Statistics and policy hints decide nothing about correctness, so they stay
+//! on real atomics ([`hint`], [`Tally`]) and do not multiply the schedules that loom explores.
+
+#[cfg_attr(colcache_loom, path = "modelled.rs")]
+#[cfg_attr(not(colcache_loom), path = "native.rs")]
+mod primitives;
+mod tally;
+
+pub(crate) use std::sync::Arc;
+pub(crate) use std::sync::atomic::Ordering;
+
+pub(crate) use crossbeam::channel;
+pub(crate) use crossbeam::utils::CachePadded;
+pub(crate) use primitives::{AtomicI16, AtomicU64, Mutex, MutexGuard, Set, Signal, Witness, fence};
+pub(crate) use tally::Tally;
+pub(crate) use thread_local::ThreadLocal;
+
+/// Atomics whose value may be read late or lost in a race without harm.
+pub(crate) mod hint {
+    pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+}

@@ -1,0 +1,86 @@
+//! Loom's stand-ins for the primitives of `native.rs`.
+
+use std::borrow::Borrow;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash};
+
+pub(crate) use loom::sync::MutexGuard;
+pub(crate) use loom::sync::atomic::{AtomicI16, AtomicU64, fence};
+
+const UNPOISONED: &str = "a model ends at its first panic";
+
+#[derive(Default)]
+pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().expect(UNPOISONED)
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().expect(UNPOISONED)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Signal(loom::sync::Condvar);
+
+impl Signal {
+    pub(crate) fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.0.wait(guard).expect(UNPOISONED)
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+/// Makes loom check that every read of a block is ordered after its fill and before its free.
+#[derive(Default)]
+pub(crate) struct Witness(loom::cell::UnsafeCell<()>);
+
+impl Witness {
+    pub(crate) fn read(&self) {
+        self.0.with(|_| ());
+    }
+
+    pub(crate) fn write(&self) {
+        self.0.with_mut(|_| ());
+    }
+}
+
+pub(crate) struct Set<T, S>(Mutex<HashSet<T, S>>);
+
+impl<T: Hash + Eq, S: BuildHasher> Set<T, S> {
+    pub(crate) fn with_hasher(hasher: S) -> Self {
+        Self(Mutex::new(HashSet::with_hasher(hasher)))
+    }
+
+    pub(crate) fn read<Q, R>(&self, key: &Q, read: impl FnOnce(&T) -> R) -> Option<R>
+    where
+        T: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.0.lock().get(key).map(read)
+    }
+
+    pub(crate) fn replace(&self, member: T) -> Option<T> {
+        self.0.lock().replace(member)
+    }
+
+    pub(crate) fn take<Q>(&self, key: &Q) -> Option<T>
+    where
+        T: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.0.lock().take(key)
+    }
+
+    pub(crate) fn shrink_to_fit(&self) {
+        self.0.lock().shrink_to_fit();
+    }
+}
