@@ -103,9 +103,8 @@ impl Measure {
     }
 }
 
-#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn sum_long(bytes: &[u8]) -> u64 {
-    sum_words(bytes)
+    fearless_simd::dispatch!(fearless_simd::Level::new(), _ => sum_words(bytes))
 }
 
 #[inline(always)]

@@ -6,13 +6,15 @@ use bytemuck::Pod;
 
 use super::PAGE_ROWS;
 use super::integers;
-use super::lane::vectorized;
+use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
 
 /// Values that are still nearly all distinct after this many rows will not repay a dictionary.
 const TRIAL_ROWS: usize = 1024;
+/// The most entries that one byte can number.
+pub(super) const SMALL: usize = 256;
 const VACANT: u16 = u16::MAX;
 const _: () = assert!(PAGE_ROWS < VACANT as usize);
 
@@ -73,30 +75,35 @@ pub(super) fn read_codes<'s>(
     let distinct = decoder.length_up_to(rows)?;
     let codes = scratch.take::<u16>(rows)?;
     integers::decode_codes(decoder, codes, scratch)?;
-    if usize::from(largest(codes)) >= distinct {
+    if usize::from(vectorized!(largest(codes))) >= distinct {
         return Err(Error::corrupt("a code lies outside its dictionary"));
     }
     Ok((distinct, codes))
 }
 
-vectorized! {
-    fn largest(codes: &[u16]) -> u16 {
-        codes.iter().fold(0, |largest, &code| largest.max(code))
+#[inline(always)]
+fn largest(codes: &[u16]) -> u16 {
+    codes.iter().fold(0, |largest, &code| largest.max(code))
+}
+
+/// Looks up each of the codes that `read_codes` checked.
+pub(super) fn gather<T: Pod>(distinct: &[T], codes: &[u16], out: &mut [T]) {
+    // A table that a byte cannot overrun needs no bounds checks.
+    if distinct.len() <= SMALL && codes.len() > SMALL {
+        let mut table = [T::zeroed(); SMALL];
+        table[..distinct.len()].copy_from_slice(distinct);
+        vectorized!(map(codes, out, |code| table[usize::from(code as u8)]));
+    } else {
+        vectorized!(map(codes, out, |code| distinct[usize::from(code)]));
     }
 }
 
-vectorized! {
-    /// Looks up each of the codes that `read_codes` checked.
-    pub(super) fn gather<T: Pod>(distinct: &[T], codes: &[u16], out: &mut [T]) {
-        let (out_groups, out_tail) = out.as_chunks_mut::<8>();
-        let (code_groups, code_tail) = codes.as_chunks::<8>();
-        for (out, codes) in out_groups.iter_mut().zip(code_groups) {
-            for (out, &code) in out.iter_mut().zip(codes) {
-                *out = distinct[usize::from(code)];
-            }
-        }
-        for (out, &code) in out_tail.iter_mut().zip(code_tail) {
-            *out = distinct[usize::from(code)];
-        }
+#[inline(always)]
+fn map<T>(codes: &[u16], out: &mut [T], look_up: impl Fn(u16) -> T) {
+    let (out_groups, out_tail) = out.as_chunks_mut::<8>();
+    let (code_groups, code_tail) = codes.as_chunks::<8>();
+    for (out, codes) in out_groups.iter_mut().zip(code_groups) {
+        out.iter_mut().zip(codes).for_each(|(out, &code)| *out = look_up(code));
     }
+    out_tail.iter_mut().zip(code_tail).for_each(|(out, &code)| *out = look_up(code));
 }

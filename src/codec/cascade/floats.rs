@@ -6,7 +6,8 @@
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use super::integers;
-use super::lane::{Lane, vectorized};
+use super::lane::Lane;
+use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
@@ -129,7 +130,7 @@ pub(super) fn decode<F: Float>(
         return Err(Error::corrupt(format!("{places} decimal places")));
     }
     integers::decode::<F::Bits>(decoder, cast_slice_mut(out), scratch)?;
-    divide(out, power_of_ten(places));
+    vectorized!(divide(out, power_of_ten(places)));
     for _ in 0..decoder.length_up_to(out.len())? {
         let row = usize::from(u16::from_le_bytes(decoder.array()?));
         let value =
@@ -139,10 +140,9 @@ pub(super) fn decode<F: Float>(
     Ok(())
 }
 
-vectorized! {
-    fn divide<F: Float>(digits: &mut [F], power: f64) {
-        for value in digits {
-            *value = from_digits(cast(*value), power);
-        }
+#[inline(always)]
+fn divide<F: Float>(digits: &mut [F], power: f64) {
+    for value in digits {
+        *value = from_digits(cast(*value), power);
     }
 }

@@ -6,7 +6,6 @@
 
 use fsst::{Compressor, ESCAPE_CODE};
 
-use super::lane::vectorized;
 use super::stream::{Decoder, Encoder};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
@@ -16,7 +15,7 @@ pub(super) const PIECE_BYTES: usize = 1 << 16;
 /// The library's counters and queue, and one piece's codes and patches.
 pub(super) const TRAINING_HEAP: usize = 3_600_000;
 
-/// Codes per step. Their output stays under 256 bytes, so a `u8` can index it unchecked.
+/// Codes per step. Their output stays under 256 bytes, so it needs no bounds checks.
 const GROUP: usize = 24;
 type Window = [u8; 256 + 8];
 
@@ -94,29 +93,27 @@ pub(super) fn decode(decoder: &mut Decoder<'_>, out: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-vectorized! {
-    fn expand(table: &Table, mut codes: &[u8], mut out: &mut [u8]) -> Option<()> {
-        while let Some((group, rest)) = codes.split_first_chunk::<GROUP>()
-            && let Some(window) = out.first_chunk_mut()
-        {
-            let written = expand_group(table, group, window);
-            (codes, out) = (rest, &mut out[written..]);
-        }
-        let mut window = [0; size_of::<Window>()];
-        for group in codes.chunks(GROUP) {
-            let written = expand_group(table, group, &mut window);
-            out.split_off_mut(..written)?.copy_from_slice(&window[..written]);
-        }
-        out.is_empty().then_some(())
+fn expand(table: &Table, mut codes: &[u8], mut out: &mut [u8]) -> Option<()> {
+    while let Some((group, rest)) = codes.split_first_chunk::<GROUP>()
+        && let Some(window) = out.first_chunk_mut()
+    {
+        let written = expand_group(table, group, window);
+        (codes, out) = (rest, &mut out[written..]);
     }
+    let mut window = [0; size_of::<Window>()];
+    for group in codes.chunks(GROUP) {
+        let written = expand_group(table, group, &mut window);
+        out.split_off_mut(..written)?.copy_from_slice(&window[..written]);
+    }
+    out.is_empty().then_some(())
 }
 
 #[inline(always)]
 fn expand_group(table: &Table, codes: &[u8], window: &mut Window) -> usize {
-    let mut end = 0u8;
+    let mut end = 0;
     for &code in codes {
-        window[usize::from(end)..][..8].copy_from_slice(&table.symbols[usize::from(code)]);
-        end = end.wrapping_add(table.lengths[usize::from(code)]);
+        window[end % 256..][..8].copy_from_slice(&table.symbols[usize::from(code)]);
+        end += usize::from(table.lengths[usize::from(code)]);
     }
-    end.into()
+    end
 }

@@ -5,7 +5,8 @@
 
 use super::bitpack::{self, Packing};
 use super::dictionary::{self, Dictionary};
-use super::lane::{Lane, vectorized};
+use super::lane::Lane;
+use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
@@ -24,7 +25,7 @@ enum Outermost {
 const MIN_MEAN_RUN: usize = 3;
 
 pub(super) fn encode_page<T: Lane>(encoder: &mut Encoder<'_>, page: &[T]) {
-    encode(encoder, &widen(page), size_of::<T>());
+    encode(encoder, &vectorized!(widen(page)), size_of::<T>());
 }
 
 /// Encodes values that will be decoded into lanes of `width` bytes.
@@ -102,7 +103,7 @@ fn encode_from(outermost: Outermost, encoder: &mut Encoder<'_>, values: &[i64], 
         return;
     }
 
-    let deltas = deltas(values);
+    let deltas = vectorized!(deltas(values));
     let delta_packing = Packing::of(&deltas);
     let use_deltas = delta_packing.bytes * 3 <= packing.bytes * 2;
     let bytes = if use_deltas { delta_packing.bytes } else { packing.bytes };
@@ -144,7 +145,10 @@ fn decode_from<T: Lane>(
     scratch: &mut Scratch<'_>,
 ) -> Result<()> {
     match decoder.scheme()? {
-        Scheme::Constant => fill(out, T::from_i64(decoder.i64()?)),
+        Scheme::Constant => {
+            let value = T::from_i64(decoder.i64()?);
+            vectorized!(out.fill(value));
+        }
         Scheme::Packed => bitpack::decode(decoder, out)?,
         Scheme::Raw if size_of::<T>() <= 8 => {
             let bytes = decoder.take(size_of_val(out))?;
@@ -161,7 +165,7 @@ fn decode_from<T: Lane>(
         Scheme::Scaled if outermost >= Outermost::Scaled => {
             let (base, factor) = (decoder.i64()?, decoder.i64()?);
             decode_from(Outermost::Delta, decoder, out, scratch)?;
-            scale(out, base, factor);
+            vectorized!(scale(out, base, factor));
         }
         Scheme::Dictionary if outermost >= Outermost::Dictionary => {
             let (count, codes) = dictionary::read_codes(decoder, out.len(), scratch)?;
@@ -199,7 +203,7 @@ fn try_runs(
     width: usize,
     packing: &Packing,
 ) -> bool {
-    let runs = count_runs(values);
+    let runs = vectorized!(count_runs(values));
     // Lengths are skewed, and a block is packed to its longest.
     let length_bits = (values.len() / runs).max(1).ilog2() as usize + 3;
     let bytes = runs * (packing.bounds.bits() + length_bits) / 8;
@@ -233,7 +237,7 @@ fn decode_runs<T: Lane>(
     if lengths.iter().map(|&len| u32::from(len)).sum::<u32>() as usize != out.len() {
         return Err(Error::corrupt("runs do not add up to their page"));
     }
-    expand_runs(heads, lengths, out);
+    vectorized!(expand_runs(heads, lengths, out));
     Ok(())
 }
 
@@ -264,35 +268,26 @@ fn common_factor(values: &[i64], base: i64) -> u64 {
     factor.max(1)
 }
 
-vectorized! {
-    fn widen<T: Lane>(values: &[T]) -> Vec<i64> {
-        let mut wide = vec![0; values.len()];
-        wide.iter_mut().zip(values).for_each(|(wide, value)| *wide = value.to_i64());
-        wide
-    }
+#[inline(always)]
+fn widen<T: Lane>(values: &[T]) -> Vec<i64> {
+    let mut wide = vec![0; values.len()];
+    wide.iter_mut().zip(values).for_each(|(wide, value)| *wide = value.to_i64());
+    wide
 }
 
-vectorized! {
-    fn count_runs(values: &[i64]) -> usize {
-        1 + values.iter().zip(values.iter().skip(1)).map(|(a, b)| usize::from(a != b)).sum::<usize>()
-    }
+#[inline(always)]
+fn count_runs(values: &[i64]) -> usize {
+    1 + values.iter().zip(values.iter().skip(1)).map(|(a, b)| usize::from(a != b)).sum::<usize>()
 }
 
-vectorized! {
-    /// The first delta repeats the second, so that it never widens the block.
-    fn deltas(values: &[i64]) -> Vec<i64> {
-        let mut deltas = vec![values[1].wrapping_sub(values[0]); values.len()];
-        for ((delta, next), previous) in deltas[1..].iter_mut().zip(&values[1..]).zip(values) {
-            *delta = next.wrapping_sub(*previous);
-        }
-        deltas
+/// The first delta repeats the second, so that it never widens the block.
+#[inline(always)]
+fn deltas(values: &[i64]) -> Vec<i64> {
+    let mut deltas = vec![values[1].wrapping_sub(values[0]); values.len()];
+    for ((delta, next), previous) in deltas[1..].iter_mut().zip(&values[1..]).zip(values) {
+        *delta = next.wrapping_sub(*previous);
     }
-}
-
-vectorized! {
-    fn fill<T: Lane>(out: &mut [T], value: T) {
-        out.fill(value);
-    }
+    deltas
 }
 
 /// Turns each value into the sum of `start` and all up to it.
@@ -304,30 +299,28 @@ pub(super) fn accumulate<T: Lane>(values: &mut [T], start: i64) {
     }
 }
 
-vectorized! {
-    fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
-        for value in values {
-            *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
-        }
+#[inline(always)]
+fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
+    for value in values {
+        *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
     }
 }
 
-vectorized! {
-    fn expand_runs<T: Lane>(heads: &[T], lengths: &[u16], out: &mut [T]) {
-        // Overshooting by a fixed stride spares short runs a branch; the next run overwrites it.
-        let stride = (64 / size_of::<T>()).max(8);
-        let mut start = 0;
-        for (&head, &len) in heads.iter().zip(lengths) {
-            let end = start + usize::from(len);
-            if end + stride <= out.len() {
-                while start < end {
-                    out[start..][..stride].fill(head);
-                    start += stride;
-                }
-            } else {
-                out[start..end].fill(head);
+#[inline(always)]
+fn expand_runs<T: Lane>(heads: &[T], lengths: &[u16], out: &mut [T]) {
+    // Overshooting by a fixed stride spares short runs a branch; the next run overwrites it.
+    let stride = (64 / size_of::<T>()).max(8);
+    let mut start = 0;
+    for (&head, &len) in heads.iter().zip(lengths) {
+        let end = start + usize::from(len);
+        if end + stride <= out.len() {
+            while start < end {
+                out[start..][..stride].fill(head);
+                start += stride;
             }
-            start = end;
+        } else {
+            out[start..end].fill(head);
         }
+        start = end;
     }
 }

@@ -1,4 +1,4 @@
-//! What lets each kernel be written once: a trait over integer widths, and run-time dispatch.
+//! A trait over integer widths, so that each kernel is written once.
 
 use bytemuck::Pod;
 
@@ -38,17 +38,3 @@ impl<const WORDS: usize> Lane for [i64; WORDS] {
         self[0]
     }
 }
-
-/// Compiles a function for each vector instruction set, and picks one when it is called. What the
-/// function calls must be inlined to benefit. Arm's NEON is always on, so it needs no entry.
-macro_rules! vectorized {
-    ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
-        $(#[$attribute])*
-        #[multiversion::multiversion(targets(
-            "x86_64+avx512f+avx512bw+avx512dq+avx512vl+bmi1+bmi2+lzcnt+popcnt",
-            "x86_64+avx2+bmi1+bmi2+lzcnt+popcnt",
-        ))]
-        $visibility fn $($rest)*
-    };
-}
-pub(super) use vectorized;

@@ -10,6 +10,7 @@ mod floats;
 mod fsst;
 mod integers;
 mod lane;
+mod simd;
 mod stream;
 mod strings;
 mod text;

@@ -3,7 +3,8 @@
 use bytemuck::cast_slice_mut;
 
 use super::dictionary::{self, Dictionary};
-use super::lane::{Lane, vectorized};
+use super::lane::Lane;
+use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch, Workspace};
 use super::{PAGE_ROWS, integers, text};
 use crate::codec::encoding::Scheme;
@@ -121,7 +122,7 @@ fn decode_list<O: Lane>(
     }
     let uniform = (decoder.byte()? != 0).then(|| page.text.len() / page.ends.len());
     match uniform {
-        Some(len) => space_evenly(page.ends, page.start, len),
+        Some(len) => vectorized!(space_evenly(page.ends, page.start, len)),
         None => {
             integers::decode(decoder, page.ends, scratch)?;
             integers::accumulate(page.ends, page.start as i64);
@@ -161,7 +162,7 @@ fn decode_dictionary<O: Lane>(
             _ => gather_uniform::<16>,
         };
         gather(distinct, codes, page.text);
-        space_evenly(page.ends, page.start, len);
+        vectorized!(space_evenly(page.ends, page.start, len));
         return Ok(());
     }
     let offsets: &[u32] = cast_slice_mut(offsets);
@@ -178,41 +179,94 @@ fn gather_uniform<const LEN: usize>(distinct: &[u8], codes: &[u16], text: &mut [
     dictionary::gather(distinct.as_chunks::<LEN>().0, codes, text.as_chunks_mut().0);
 }
 
-vectorized! {
-    fn space_evenly<O: Lane>(ends: &mut [O], start: usize, len: usize) {
-        let mut end = start as i64;
-        for offset in ends {
-            end += len as i64;
-            *offset = O::from_i64(end);
-        }
+#[inline(always)]
+fn space_evenly<O: Lane>(ends: &mut [O], start: usize, len: usize) {
+    let mut end = start as i64;
+    for offset in ends {
+        end += len as i64;
+        *offset = O::from_i64(end);
     }
 }
 
-vectorized! {
-    /// Copies `STRIDE` bytes at a time whatever a string's length, which spares most a branch.
-    /// The next string overwrites the excess.
-    fn gather_strings<O: Lane, const STRIDE: usize>(offsets: &[u32], distinct: &[u8], codes: &[u16], page: Page<'_, O>) -> Option<()> {
-        let Page { ends, text, start } = page;
-        let (starts, stops) = (&offsets[..offsets.len() - 1], &offsets[1..]);
-        let mut at = 0;
-        for (end, &code) in ends.iter_mut().zip(codes) {
-            let from = starts[usize::from(code)] as usize;
-            let len = stops[usize::from(code)] as usize - from;
-            if at + len + STRIDE <= text.len() {
-                let mut done = 0;
-                loop {
-                    text[at + done..at + done + STRIDE].copy_from_slice(&distinct[from + done..from + done + STRIDE]);
-                    done += STRIDE;
-                    if STRIDE < PADDING || done >= len {
-                        break;
-                    }
-                }
-            } else {
-                text.get_mut(at..at + len)?.copy_from_slice(&distinct[from..from + len]);
-            }
-            at += len;
-            *end = O::from_i64((start + at) as i64);
-        }
-        (at == text.len()).then_some(())
+/// Copies `STRIDE` bytes at a time whatever a string's length, which spares most a branch. The
+/// next string overwrites the excess. Unless `STRIDE` is `PADDING`, no string is longer than it.
+fn gather_strings<O: Lane, const STRIDE: usize>(
+    offsets: &[u32],
+    distinct: &[u8],
+    codes: &[u16],
+    page: Page<'_, O>,
+) -> Option<()> {
+    let Page { ends, text, start } = page;
+    let (mut rows, mut len) = (0, 0);
+    if STRIDE < PADDING && offsets.len() <= dictionary::SMALL && codes.len() > dictionary::SMALL {
+        (rows, len) =
+            vectorized!(gather_few::<O, STRIDE>(offsets, distinct, codes, ends, text, start));
     }
+    let (codes, ends, text) = (&codes[rows..], &mut ends[rows..], &mut text[len..]);
+    vectorized!(gather_any::<O, STRIDE>(offsets, distinct, codes, ends, text, start + len))
+}
+
+/// Gathers short strings of a small dictionary until the text is nearly full, with tables and a
+/// window whose sizes make bounds checks needless. Returns the rows and the bytes that it did.
+#[inline(always)]
+fn gather_few<O: Lane, const STRIDE: usize>(
+    offsets: &[u32],
+    distinct: &[u8],
+    codes: &[u16],
+    ends: &mut [O],
+    text: &mut [u8],
+    start: usize,
+) -> (usize, usize) {
+    const GROUP: usize = 8;
+    const WINDOW: usize = 256;
+    let (mut strings, mut lengths) = ([[0; STRIDE]; dictionary::SMALL], [0u8; dictionary::SMALL]);
+    for (code, pair) in offsets.windows(2).enumerate() {
+        strings[code].copy_from_slice(&distinct[pair[0] as usize..][..STRIDE]);
+        lengths[code] = (pair[1] - pair[0]) as u8;
+    }
+    let (mut rows, mut at) = (0, 0);
+    for (codes, ends) in codes.as_chunks::<GROUP>().0.iter().zip(ends.as_chunks_mut::<GROUP>().0) {
+        let Some(window) = text[at..].first_chunk_mut::<{ WINDOW + PADDING }>() else { break };
+        let mut len = 0;
+        for row in 0..GROUP {
+            let code = usize::from(codes[row] as u8);
+            window[len % WINDOW..][..STRIDE].copy_from_slice(&strings[code]);
+            len += usize::from(lengths[code]);
+            ends[row] = O::from_i64((start + at + len) as i64);
+        }
+        (rows, at) = (rows + GROUP, at + len);
+    }
+    (rows, at)
+}
+
+#[inline(always)]
+fn gather_any<O: Lane, const STRIDE: usize>(
+    offsets: &[u32],
+    distinct: &[u8],
+    codes: &[u16],
+    ends: &mut [O],
+    mut text: &mut [u8],
+    mut at: usize,
+) -> Option<()> {
+    let (starts, stops) = (&offsets[..offsets.len() - 1], &offsets[1..]);
+    for (end, &code) in ends.iter_mut().zip(codes) {
+        let from = starts[usize::from(code)] as usize;
+        let len = stops[usize::from(code)] as usize - from;
+        if len + STRIDE <= text.len() {
+            let mut done = 0;
+            loop {
+                text[done..done + STRIDE]
+                    .copy_from_slice(&distinct[from + done..from + done + STRIDE]);
+                done += STRIDE;
+                if STRIDE < PADDING || done >= len {
+                    break;
+                }
+            }
+        } else {
+            text.get_mut(..len)?.copy_from_slice(&distinct[from..from + len]);
+        }
+        (text, at) = (&mut text[len..], at + len);
+        *end = O::from_i64(at as i64);
+    }
+    text.is_empty().then_some(())
 }

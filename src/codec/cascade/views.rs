@@ -6,7 +6,7 @@
 //! the end of the string before, which is nearly always zero.
 
 use super::dictionary::{self, Dictionary};
-use super::lane::vectorized;
+use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch, Workspace};
 use super::{PAGE_ROWS, integers, text};
 use crate::codec::encoding::Scheme;
@@ -138,24 +138,31 @@ fn decode_list(
     integers::decode(decoder, jumps, scratch)?;
     text::decode(decoder, &mut inline[..inline_len])?;
     let damaged = || Error::corrupt("views do not fit their text");
-    build(views, lengths, first_offset as u32, jumps, inline, heap).ok_or_else(damaged)
+    vectorized!(build(views, lengths, first_offset as u32, jumps, inline, heap)).ok_or_else(damaged)
 }
 
-vectorized! {
-    fn build(views: &mut [u128], lengths: &[i32], mut offset: u32, jumps: &[i32], mut inline: &[u8], heap: &[u8]) -> Option<()> {
-        let mut jumps = jumps.iter();
-        for (view, &len) in views.iter_mut().zip(lengths) {
-            let len = len.cast_unsigned() as usize;
-            if len <= MAX_INLINE {
-                *view = (u128::from_le_bytes(*inline.first_chunk()?) << 32 | len as u128) & inline_mask(len);
-                inline = &inline[len..];
-            } else {
-                offset = offset.wrapping_add_signed(*jumps.next()?);
-                *view = long_view(len, offset as usize, heap)?;
-                offset = offset.wrapping_add(len as u32);
-            }
+#[inline(always)]
+fn build(
+    views: &mut [u128],
+    lengths: &[i32],
+    mut offset: u32,
+    jumps: &[i32],
+    mut inline: &[u8],
+    heap: &[u8],
+) -> Option<()> {
+    let mut jumps = jumps.iter();
+    for (view, &len) in views.iter_mut().zip(lengths) {
+        let len = len.cast_unsigned() as usize;
+        if len <= MAX_INLINE {
+            *view = (u128::from_le_bytes(*inline.first_chunk()?) << 32 | len as u128)
+                & inline_mask(len);
+            inline = &inline[len..];
+        } else {
+            offset = offset.wrapping_add_signed(*jumps.next()?);
+            *view = long_view(len, offset as usize, heap)?;
+            offset = offset.wrapping_add(len as u32);
         }
-        // Only the padding may be left, and none of it may have been read as text.
-        (inline.len() == VIEW_BYTES).then_some(())
     }
+    // Only the padding may be left, and none of it may have been read as text.
+    (inline.len() == VIEW_BYTES).then_some(())
 }
