@@ -4,8 +4,8 @@
 //! note holds its type and then the length and null count of each array in the tree. So a buffer
 //! needs nothing beside it to become an array again, here or after being serialized.
 
-mod compact;
 mod pack;
+mod rows;
 mod types;
 mod unpack;
 mod views;

@@ -71,6 +71,10 @@ const RUN_END_ENCODED: u8 = 79;
 const NULLABLE: u8 = 1;
 const ORDERED: u8 = 2;
 
+pub(super) fn invalid(data_type: &DataType) -> Error {
+    Error::WrongType(format!("{data_type} is not a valid Arrow type"))
+}
+
 fn check_depth(depth: usize) -> Result<()> {
     Error::check_limit("the nesting of an Arrow type", depth, MAX_DEPTH)
 }
@@ -131,7 +135,7 @@ pub(super) fn write(out: &mut Vec<u8>, data_type: &DataType, depth: usize) -> Re
         }
         simple => match SIMPLE.iter().position(|known| known == simple) {
             Some(tag) => out.push(tag as u8),
-            None => return Err(Error::WrongType(format!("{simple} is not a valid Arrow type"))),
+            None => return Err(invalid(simple)),
         },
     }
     Ok(())
@@ -210,11 +214,7 @@ pub(super) fn read(reader: &mut Reader<'_>, depth: usize) -> Result<DataType> {
         DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type(),
         _ => true,
     };
-    if valid {
-        Ok(data_type)
-    } else {
-        Err(Error::corrupt(format!("{data_type} is not a valid Arrow type")))
-    }
+    if valid { Ok(data_type) } else { Err(invalid(&data_type)) }
 }
 
 fn read_field(reader: &mut Reader<'_>, depth: usize) -> Result<FieldRef> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow_data::ArrayData;
+use arrow_data::{ArrayData, BufferSpec};
 use arrow_schema::{DataType, UnionMode};
 
 use super::types;
@@ -82,7 +82,10 @@ impl<S: Iterator<Item = Segment>> Parts<'_, S> {
             ListView(_) | LargeListView(_) | Union(_, UnionMode::Dense) => 2,
             _ => 1,
         };
-        let buffers = (0..buffer_count).map(|_| self.buffer()).collect::<Result<_>>()?;
+        let buffers: Vec<_> = (0..buffer_count).map(|_| self.buffer()).collect::<Result<_>>()?;
+        if !self.trusted {
+            check_whole_values(&data_type, &buffers)?;
+        }
         let child_types = match &data_type {
             List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
                 vec![item.data_type()]
@@ -106,5 +109,19 @@ impl<S: Iterator<Item = Segment>> Parts<'_, S> {
             .child_data(children);
         // SAFETY: A trusted image is a valid array's own rows, and compression is exact.
         unsafe { builder.skip_validation(self.trusted) }.build().map_err(Error::corrupt)
+    }
+}
+
+/// Arrow's validation panics on a buffer that ends inside a value.
+fn check_whole_values(data_type: &DataType, buffers: &[Buffer]) -> Result<()> {
+    let is_whole = |(spec, buffer): (BufferSpec, &Buffer)| match spec {
+        BufferSpec::FixedWidth { byte_width, .. } => buffer.len().is_multiple_of(byte_width),
+        _ => true,
+    };
+    let whole = arrow_data::layout(data_type).buffers.into_iter().zip(buffers).all(is_whole);
+    if whole {
+        Ok(())
+    } else {
+        Err(Error::corrupt(format!("a buffer of {data_type} ends inside a value")))
     }
 }

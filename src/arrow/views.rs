@@ -5,11 +5,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+use std::sync::Arc;
 
-use arrow_array::{Array, BinaryViewArray};
+use arrow_array::GenericByteViewArray;
+use arrow_array::types::ByteViewType;
+use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 use foldhash::fast::RandomState;
 
+use super::rows::Rows;
 use crate::codec::{ImagePlan, Kind};
 use crate::error::{Error, Result};
 use crate::memory::MAX_BUFFER_BYTES;
@@ -53,26 +57,51 @@ fn is_long(view: u128) -> bool {
     view as u32 > MAX_INLINE_VIEW_LEN
 }
 
-fn long_views(array: &BinaryViewArray) -> impl Iterator<Item = ByteView> {
-    let valid = array
-        .views()
-        .iter()
-        .enumerate()
-        .filter(|&(row, &view)| is_long(view) && array.is_valid(row));
-    valid.map(|(_, &view)| view.into())
+/// The chosen rows of a view array.
+struct Source {
+    views: ScalarBuffer<u128>,
+    nulls: Option<NullBuffer>,
+    buffers: Arc<[Buffer]>,
 }
 
-pub(super) fn add(plan: &mut ImagePlan<'static>, array: &BinaryViewArray) -> Result<()> {
-    let Text { pieces, len, offsets } = choose_text(array);
+impl Source {
+    /// A null is an empty string, whatever lay under it.
+    fn view(&self, row: usize) -> u128 {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            0
+        } else {
+            self.views[row]
+        }
+    }
+
+    fn long_views(&self, step: usize) -> impl Iterator<Item = ByteView> {
+        let views = (0..self.views.len()).step_by(step).map(|row| self.view(row));
+        views.filter(|&view| is_long(view)).map(ByteView::from)
+    }
+
+    fn bytes(&self, view: ByteView) -> &[u8] {
+        &self.buffers[view.buffer_index as usize][view.offset as usize..][..view.length as usize]
+    }
+}
+
+pub(super) fn add<T: ByteViewType>(
+    plan: &mut ImagePlan<'static>,
+    array: &GenericByteViewArray<T>,
+    rows: &Rows,
+    nulls: Option<NullBuffer>,
+) -> Result<()> {
+    let source = Source {
+        views: rows.values(array.views()),
+        nulls,
+        buffers: array.data_buffers().to_vec().into(),
+    };
+    let Text { pieces, len, offsets } = choose_text(&source);
     Error::check_limit("a view array's text in bytes", len, MAX_BUFFER_BYTES)?;
-    let source = array.clone();
-    plan.push(Kind::Views, array.len(), move |out| {
+    let buffers = source.buffers.clone();
+    plan.push(Kind::Views, rows.len(), move |out| {
         let mut offsets = offsets.into_iter();
-        for (row, (out, &view)) in
-            bytemuck::cast_slice_mut(out).iter_mut().zip(source.views()).enumerate()
-        {
-            *out = match view {
-                _ if source.is_null(row) => 0,
+        for (row, out) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
+            *out = match source.view(row) {
                 view if is_long(view) => {
                     u128::from(view as u64) | u128::from(offsets.next().unwrap_or(0)) << 96
                 }
@@ -80,58 +109,49 @@ pub(super) fn add(plan: &mut ImagePlan<'static>, array: &BinaryViewArray) -> Res
             };
         }
     });
-    let source = array.clone();
     plan.push(Kind::Bytes, len, move |mut out| {
         for Piece { buffer, start, len } in pieces {
             let (head, rest) = out.split_at_mut(len);
-            head.copy_from_slice(&source.data_buffers()[buffer][start..][..len]);
+            head.copy_from_slice(&buffers[buffer][start..][..len]);
             out = rest;
         }
     });
     Ok(())
 }
 
-fn choose_text(array: &BinaryViewArray) -> Text {
-    let shown: usize = long_views(array).map(|view| view.length as usize).sum();
-    let held: usize = array.data_buffers().iter().map(|buffer| buffer.len()).sum();
-    let bytes = |view: ByteView| {
-        &array.data_buffers()[view.buffer_index as usize][view.offset as usize..]
-            [..view.length as usize]
-    };
+fn choose_text(source: &Source) -> Text {
+    let shown: usize = source.long_views(1).map(|view| view.length as usize).sum();
+    let held: usize = source.buffers.iter().map(Buffer::len).sum();
     if shown > held {
         // The views share already, so their places identify them without reading any text.
-        let text = distinct_by(array, ByteView::as_u128);
+        let text = distinct_by(source, ByteView::as_u128);
         // They may also be overlapping parts of longer strings, which is best left as it is.
-        return if text.len <= held { text } else { whole_buffers(array) };
+        return if text.len <= held { text } else { whole_buffers(source) };
     }
-    let sample = (0..array.len())
-        .step_by((array.len() / SAMPLE_ROWS) | 1)
-        .filter(|&row| array.is_valid(row));
     let mut seen = HashSet::with_hasher(RandomState::default());
-    let sampled = sample.map(|row| array.views()[row]).filter(|&view| is_long(view));
-    if sampled.filter(|&view| !seen.insert(bytes(view.into()))).count() > 1 {
-        return distinct_by(array, bytes);
+    let sample = source.long_views((source.views.len() / SAMPLE_ROWS) | 1);
+    if sample.filter(|&view| !seen.insert(source.bytes(view))).count() > 1 {
+        return distinct_by(source, |view| source.bytes(view));
     }
     let mut text = Text::default();
-    text.offsets = long_views(array).map(|view| text.append_string(view)).collect();
+    text.offsets = source.long_views(1).map(|view| text.append_string(view)).collect();
     text
 }
 
-fn distinct_by<K: Hash + Eq>(array: &BinaryViewArray, identity: impl Fn(ByteView) -> K) -> Text {
+fn distinct_by<K: Hash + Eq>(source: &Source, identity: impl Fn(ByteView) -> K) -> Text {
     let mut text = Text::default();
     let mut known = HashMap::with_hasher(RandomState::default());
     let offset_of = |view| *known.entry(identity(view)).or_insert_with(|| text.append_string(view));
-    text.offsets = long_views(array).map(offset_of).collect();
+    text.offsets = source.long_views(1).map(offset_of).collect();
     text
 }
 
-fn whole_buffers(array: &BinaryViewArray) -> Text {
+fn whole_buffers(source: &Source) -> Text {
     let mut text = Text::default();
-    let buffers = array.data_buffers().iter().enumerate();
+    let buffers = source.buffers.iter().enumerate();
     let starts: Vec<_> =
         buffers.map(|(index, buffer)| text.append(index, 0, buffer.len())).collect();
-    text.offsets = long_views(array)
-        .map(|view| starts[view.buffer_index as usize].wrapping_add(view.offset))
-        .collect();
+    let moved = |view: ByteView| starts[view.buffer_index as usize].wrapping_add(view.offset);
+    text.offsets = source.long_views(1).map(moved).collect();
     text
 }

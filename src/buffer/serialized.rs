@@ -73,7 +73,9 @@ pub(super) fn write(mut writer: impl Write, bytes: &[u8], compressed: bool) -> i
 /// values are first read in growing steps, and a false length allocates only what really comes.
 pub(super) fn read<'a>(mut reader: impl Read + 'a, on_heap: bool) -> Result<Contents<'a>> {
     let mut header = [0; HEADER_BYTES];
-    reader.read_exact(&mut header)?;
+    // Only an input that ends between buffers has ended cleanly.
+    reader.read_exact(&mut header[..1])?;
+    read_all(&mut reader, &mut header[1..], || Error::corrupt("the input ends inside a header"))?;
     let [a, b, c, mark, len @ ..] = header;
     if [a, b, c] != TYPE_IDS {
         return Err(Error::corrupt(format!(
@@ -86,12 +88,8 @@ pub(super) fn read<'a>(mut reader: impl Read + 'a, on_heap: bool) -> Result<Cont
     let len = u32::from_be_bytes(len) as usize;
     Error::check_limit("a serialized buffer's length in bytes", len, MAX_BUFFER_BYTES)?;
 
-    let fill_from = move |reader: &mut dyn Read, bytes: &mut [u8]| {
-        reader.read_exact(bytes).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => cut_short(len),
-            _ => error.into(),
-        })
-    };
+    let fill_from =
+        move |reader: &mut dyn Read, bytes: &mut [u8]| read_all(reader, bytes, || cut_short(len));
     if on_heap && len > TRUSTED_LEN {
         let mut arrived = Vec::new();
         if reader.take(len as u64).read_to_end(&mut arrived)? < len {
@@ -106,6 +104,12 @@ impl Contents<'_> {
     pub(crate) fn serialized_len(&self) -> usize {
         HEADER_BYTES + self.len
     }
+}
+
+fn read_all(reader: &mut dyn Read, bytes: &mut [u8], at_end: impl FnOnce() -> Error) -> Result<()> {
+    reader.read_exact(bytes).map_err(|error| {
+        if error.kind() == ErrorKind::UnexpectedEof { at_end() } else { error.into() }
+    })
 }
 
 fn cut_short(len: usize) -> Error {

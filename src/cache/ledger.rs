@@ -160,8 +160,15 @@ impl Ledger {
     pub(super) fn clear(&mut self) {
         self.loads.clear();
         self.history = History::default();
-        self.sources.ids().into_iter().for_each(|source| self.remove_members(source));
+        self.remove_all();
         self.refund();
+    }
+
+    /// Returns how many entries there were.
+    pub(super) fn remove_all(&mut self) -> usize {
+        let entries = self.policy.len();
+        self.sources.ids().into_iter().for_each(|source| self.remove_members(source));
+        entries
     }
 
     /// Removes a resident, and remembers how much it was used.

@@ -91,7 +91,16 @@ impl Maintenance {
                 break;
             }
         }
-        self.arena.resize(budget)
+        self.arena.resize(budget)?;
+        // What is left may be spread over more pages than it fills.
+        while self.arena.usage().resident_bytes > budget {
+            if !self.step(0, Encode::Never, Pressure::Hard) {
+                // Readers hold the rest. Once evicted, it is freed the moment they let go.
+                self.events.add(Event::Evictions, self.ledger.lock().remove_all());
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Lets every compressed buffer ask again to be plain, because room may have come free.

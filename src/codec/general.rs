@@ -29,7 +29,7 @@ impl Codec {
     pub(super) fn compression_heap(self, len: usize) -> usize {
         match self {
             Self::Lz4 => 16 << 10,
-            Self::Zstd => (len.saturating_mul(24)).clamp(64 << 10, 3 << 19),
+            Self::Zstd => (48 * len + (64 << 10)).min(3 << 19),
         }
     }
 

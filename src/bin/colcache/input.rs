@@ -144,7 +144,8 @@ impl<'a> Reader<'a> {
                 Some(batches) => batches,
                 None => self.open(input, part)?,
             };
-            match self.batches.insert(batches).next().transpose()? {
+            let next = self.batches.insert(batches).next().transpose();
+            match next.map_err(|cause| anyhow!("the file is truncated or unreadable: {cause}"))? {
                 Some(batch) => self.batch = Some((batch, 0)),
                 None => return Ok(None),
             }

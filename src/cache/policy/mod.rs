@@ -129,6 +129,8 @@ impl<R: Resident> Policy<R> {
 
         let repeat = leaver.as_ref().map(|leaver| leaver.usage().is_repeat());
         let compress = match (encode, repeat) {
+            // A shrink: nothing is pushing the newcomers out.
+            (Encode::Freely, _) if incoming == 0 => true,
             (Encode::Never, _) | (_, Some(false)) | (Encode::ForRepeats, None) => false,
             (_, Some(true)) | (Encode::Freely, None) => true,
         };
@@ -165,7 +167,8 @@ impl<R: Resident> Policy<R> {
     fn weakest(&mut self, now: Tick) -> Option<R> {
         let Roster { plain, settled, .. } = &self.roster;
         let at = |i: usize| plain.get(i).unwrap_or_else(|| &settled[i - plain.len()]);
-        let rank = |r: &R| (r.usage().frequency(now), u32::MAX - r.usage().age(now));
+        // Ties go by chance. Going by age would pick just what a loop needs next.
+        let rank = |resident: &R| resident.usage().frequency(now);
         lowest_idle(&mut self.random, plain.len() + settled.len(), at, rank)
     }
 

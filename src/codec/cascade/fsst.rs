@@ -13,10 +13,12 @@ use crate::error::{Error, Result};
 /// Text is coded in pieces of this size, so that a patch's position fits 16 bits.
 pub(super) const PIECE_BYTES: usize = 1 << 16;
 /// The library's counters and queue, and one piece's codes and patches.
-pub(super) const TRAINING_HEAP: usize = 3_600_000;
+pub(super) const TRAINING_HEAP: usize = 3_900_000;
 
-/// Codes per step. Their output stays under 256 bytes, so it needs no bounds checks.
-const GROUP: usize = 24;
+/// Codes per step. All their loads come before their stores: some CPUs, and virtual machines that
+/// disable speculative store bypass, hold a load back until earlier stores know their addresses.
+const GROUP: usize = 4;
+/// Holds a group's output, and any store at a position of one byte, so it needs no bounds checks.
 type Window = [u8; 256 + 8];
 
 struct Table {
@@ -95,25 +97,20 @@ pub(super) fn decode(decoder: &mut Decoder<'_>, out: &mut [u8]) -> Result<()> {
 
 fn expand(table: &Table, mut codes: &[u8], mut out: &mut [u8]) -> Option<()> {
     while let Some((group, rest)) = codes.split_first_chunk::<GROUP>()
-        && let Some(window) = out.first_chunk_mut()
+        && let Some::<&mut Window>(window) = out.first_chunk_mut()
     {
-        let written = expand_group(table, group, window);
-        (codes, out) = (rest, &mut out[written..]);
+        let symbols = group.map(|code| u64::from_le_bytes(table.symbols[usize::from(code)]));
+        let lengths = group.map(|code| table.lengths[usize::from(code)]);
+        let mut end = 0;
+        for (symbol, len) in symbols.into_iter().zip(lengths) {
+            window[end % 256..][..8].copy_from_slice(&symbol.to_le_bytes());
+            end += usize::from(len);
+        }
+        (codes, out) = (rest, &mut out[end..]);
     }
-    let mut window = [0; size_of::<Window>()];
-    for group in codes.chunks(GROUP) {
-        let written = expand_group(table, group, &mut window);
-        out.split_off_mut(..written)?.copy_from_slice(&window[..written]);
+    for code in codes.iter().map(|&code| usize::from(code)) {
+        let symbol = &table.symbols[code][..table.lengths[code].into()];
+        out.split_off_mut(..symbol.len())?.copy_from_slice(symbol);
     }
     out.is_empty().then_some(())
-}
-
-#[inline(always)]
-fn expand_group(table: &Table, codes: &[u8], window: &mut Window) -> usize {
-    let mut end = 0;
-    for &code in codes {
-        window[end % 256..][..8].copy_from_slice(&table.symbols[usize::from(code)]);
-        end += usize::from(table.lengths[usize::from(code)]);
-    }
-    end
 }

@@ -253,3 +253,40 @@ fn decode_strings(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::simd::BASELINE_ONLY;
+    use crate::{BufferFactory, Compression, Fetch, Scalar};
+
+    /// Each instruction set must write the same frame, and read the other's.
+    fn cross_check<T: Scalar>(convert: impl Fn(i64) -> T) {
+        let settings =
+            Compression::default().min_bytes(0).max_ratio(f64::INFINITY).max_consecutive(0);
+        let buffers = BufferFactory::on_heap().compression(settings).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for bits in 1..=8 * size_of::<T>().min(8) {
+            let values: Vec<_> =
+                (0..1500).map(|_| convert(random.i64(..) >> (64 - bits))).collect();
+            let frames = [true, false].map(|baseline| {
+                let buffer = buffers.create(&values).unwrap();
+                BASELINE_ONLY.set(baseline);
+                let frame = buffer.fetch(Fetch::Compress).unwrap().to_vec();
+                BASELINE_ONLY.set(!baseline);
+                assert_eq!(*buffer.retain().unwrap(), *bytemuck::cast_slice(&values));
+                frame
+            });
+            assert_eq!(frames[0], frames[1]);
+        }
+    }
+
+    #[test]
+    fn the_baseline_instruction_set_agrees_with_the_best() {
+        cross_check(|value| value as i8);
+        cross_check(|value| value as i16);
+        cross_check(|value| value as i32);
+        cross_check(|value| value);
+        cross_check(i128::from);
+        cross_check(|value| value as f64 / 100.0);
+    }
+}

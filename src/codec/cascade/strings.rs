@@ -217,7 +217,7 @@ fn gather_few<O: Lane, const STRIDE: usize>(
     text: &mut [u8],
     start: usize,
 ) -> (usize, usize) {
-    const GROUP: usize = 8;
+    const GROUP: usize = 4;
     const WINDOW: usize = 256;
     let (mut strings, mut lengths) = ([[0; STRIDE]; dictionary::SMALL], [0u8; dictionary::SMALL]);
     for (code, pair) in offsets.windows(2).enumerate() {
@@ -227,11 +227,13 @@ fn gather_few<O: Lane, const STRIDE: usize>(
     let (mut rows, mut at) = (0, 0);
     for (codes, ends) in codes.as_chunks::<GROUP>().0.iter().zip(ends.as_chunks_mut::<GROUP>().0) {
         let Some(window) = text[at..].first_chunk_mut::<{ WINDOW + PADDING }>() else { break };
+        // Loads first, for the reason that `fsst::GROUP` gives.
+        let lengths = codes.map(|code| lengths[usize::from(code as u8)]);
         let mut len = 0;
         for row in 0..GROUP {
-            let code = usize::from(codes[row] as u8);
-            window[len % WINDOW..][..STRIDE].copy_from_slice(&strings[code]);
-            len += usize::from(lengths[code]);
+            window[len % WINDOW..][..STRIDE]
+                .copy_from_slice(&strings[usize::from(codes[row] as u8)]);
+            len += usize::from(lengths[row]);
             ends[row] = O::from_i64((start + at + len) as i64);
         }
         (rows, at) = (rows + GROUP, at + len);

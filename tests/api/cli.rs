@@ -1,0 +1,141 @@
+//! The `colcache` command, as a user runs it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::Arc;
+
+use arrow_ipc::writer::{FileWriter, StreamWriter};
+use colcache::arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use parquet::arrow::ArrowWriter;
+use serde_json::Value;
+use tempfile::TempDir;
+
+const ROWS: usize = 100_000;
+/// Eight bytes of number, four of offset and five of text in a row, and a last offset in a chunk.
+const LOGICAL_BYTES: usize = ROWS * 17 + 13 * 4;
+
+pub fn run(arguments: &[&str], files: &[&Path]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_colcache")).args(arguments).args(files).output().unwrap()
+}
+
+pub fn scan(arguments: &[&str], files: &[&Path]) -> Value {
+    let output = run(&[&["scan", "--json"], arguments].concat(), files);
+    assert!(output.status.success(), "{files:?}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// One table as Parquet, an IPC file and an IPC stream, under names that do not tell which.
+fn table_files(dir: &TempDir) -> [PathBuf; 3] {
+    let numbers: ArrayRef =
+        Arc::new(Int64Array::from_iter_values((0..ROWS as i64).map(|row| row * row % 1000)));
+    let names: ArrayRef =
+        Arc::new(StringArray::from_iter_values((0..ROWS).map(|row| format!("{:05}", row % 7))));
+    let batch =
+        RecordBatch::try_from_iter([("number", numbers), ("name\x1b[31m\n", names)]).unwrap();
+    let paths = ["a.arrow", "b.parquet", "c"].map(|name| dir.path().join(name));
+    let [parquet, file, stream] = paths.each_ref().map(|path| File::create(path).unwrap());
+
+    let mut parquet = ArrowWriter::try_new(parquet, batch.schema(), None).unwrap();
+    let mut file = FileWriter::try_new(file, &batch.schema()).unwrap();
+    let mut stream = StreamWriter::try_new(stream, &batch.schema()).unwrap();
+    for part in [batch.slice(0, 6 * 8192), batch.slice(6 * 8192, ROWS - 6 * 8192)] {
+        parquet.write(&part).and_then(|()| parquet.flush()).unwrap();
+        file.write(&part).and_then(|()| stream.write(&part)).unwrap();
+    }
+    parquet.close().unwrap();
+    file.finish().and_then(|()| stream.finish()).unwrap();
+    paths
+}
+
+#[test]
+fn each_format_is_told_by_content_and_verified() {
+    let dir = TempDir::new().unwrap();
+    for path in table_files(&dir) {
+        let report = scan(&["--verify", "--budget", "8MiB", "--passes", "2"], &[&path]);
+        assert_eq!(
+            (&report["logical_bytes"], &report["budget_bytes"]),
+            (&LOGICAL_BYTES.into(), &(8 << 20).into())
+        );
+        assert_eq!(report["verified"], true);
+        assert_eq!(
+            [0, 1].map(|pass| report["passes"][pass]["hit_rate"].as_f64().unwrap()),
+            [0.0, 1.0]
+        );
+        let pass = |field: &str| report["passes"][1][field].as_f64().unwrap();
+        assert!(
+            (pass("gb_per_s") * pass("seconds") * 1e9 / LOGICAL_BYTES as f64 - 1.0).abs() < 1e-6
+        );
+
+        let report = scan(&["--verify", "--budget", "30%", "--threads", "3"], &[&path]);
+        assert_eq!(report["budget_bytes"], LOGICAL_BYTES * 3 / 10);
+        assert!(report["peak_cache_bytes"].as_u64() <= report["budget_bytes"].as_u64());
+
+        let report = scan(&["--no-cache"], &[&path]);
+        assert_eq!((&report["verified"], &report["peak_cache_bytes"]), (&false.into(), &0.into()));
+    }
+}
+
+#[test]
+fn the_tables_name_columns_as_text() {
+    let dir = TempDir::new().unwrap();
+    let [parquet, ipc, _] = table_files(&dir);
+    let text =
+        String::from_utf8(run(&["scan", "--budget", "1GB"], &[&parquet, &ipc]).stdout).unwrap();
+    let rows: Vec<_> = text.lines().filter(|line| line.contains("Utf8")).collect();
+    assert!(
+        matches!(rows[..], [row] if row.contains(r"name\u{1b}[31m\n") && row.contains("dictionary")),
+        "{text}"
+    );
+    assert!(text.contains("GB/s") && text.contains("compressed hits"));
+}
+
+#[test]
+fn a_bad_file_gets_one_line_that_names_it_and_the_cause() {
+    let dir = TempDir::new().unwrap();
+    let good = table_files(&dir);
+    let write = |name: &str, bytes: &[u8]| fs::write(dir.path().join(name), bytes).unwrap();
+    for (name, path) in ["cut.parquet", "cut.arrow", "cut.arrows"].into_iter().zip(&good) {
+        write(name, &fs::read(path).unwrap()[..5000]);
+    }
+    write("empty", b"");
+    write("table.csv", b"a,b\n1,2\n");
+    fs::create_dir(dir.path().join("folder")).unwrap();
+    let cases = [
+        ("missing", "No such file"),
+        ("folder", "directory"),
+        ("empty", "empty"),
+        ("table.csv", "not a Parquet or Arrow IPC file"),
+        ("cut.parquet", "truncated"),
+        ("cut.arrow", "truncated"),
+        ("cut.arrows", "truncated"),
+    ];
+    for (name, cause) in cases {
+        let output = run(&["scan"], &[&good[0], &dir.path().join(name)]);
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && output.stdout.is_empty());
+        assert!(
+            message.lines().count() == 1
+                && message.contains(&format!("{name}: "))
+                && message.contains(cause),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn bad_arguments_are_refused() {
+    for argument in
+        ["--budget=lots", "--budget=-5%", "--budget=NaN%", "--passes=0", "--threads=0", "--scale=0"]
+    {
+        assert_eq!(run(&["scan", argument], &[]).status.code(), Some(2), "{argument}");
+    }
+}
+
+#[test]
+fn with_no_file_it_scans_lineitem() {
+    let report = scan(&["--scale", "0.1", "--passes", "4", "--verify"], &[]);
+    assert_eq!(report["columns"][15]["name"], "l_comment");
+    assert!(report["passes"][3]["hit_rate"].as_f64().unwrap() >= 0.9, "{report}");
+    assert!(report["ratio"].as_f64().unwrap() >= 5.5, "{report}");
+}

@@ -1,0 +1,106 @@
+//! Bytes that a release wrote must open in every later one.
+//!
+//! Each file in `tests/golden/buffers` is a compressed buffer, followed by the same one plain.
+//! Never rewrite one. For a new case, `COLCACHE_ADD_GOLDEN=1` writes the files that are missing.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::{env, fs};
+
+use colcache::arrow_array::types::{Int8Type, Int32Type};
+use colcache::arrow_array::*;
+use colcache::{BufferFactory, Codec, Compression, Fetch};
+
+use crate::support::*;
+
+fn cases() -> Vec<(&'static str, Compression, ArrayRef)> {
+    let hash = |row: i64| {
+        row.wrapping_mul(0x2545_f491_4f6c_dd1d).rotate_left(17).wrapping_mul(0x2545_f491_4f6c_dd1d)
+    };
+    let pick = move |row: i64, among: i64| hash(row).rem_euclid(among);
+    let numbers =
+        |value: &dyn Fn(i64) -> i64| Arc::new(Int64Array::from_iter_values((0..1100).map(value)));
+    let words = ["ash", "birch", "", "a cedar of some age", "elm", "дуб", "fir", "hazel"];
+    let word = move |row: i64| words[pick(row, 8) as usize];
+    let prose = || (0..900).map(|row| format!("{} {:x} {}", word(row), hash(row), pick(row, 999)));
+    let wide = (0..200).map(|row| i128::from(pick(row, 50)) * 10i128.pow(20));
+    let prices = (0..300).map(|row| {
+        (row % 7 != 0).then(|| if row == 5 { f64::NAN } else { pick(row, 9999) as f64 / 100.0 })
+    });
+    let lists = (0..100).map(|row| (row % 3 != 0).then(|| (0..row % 5).map(Some)));
+    vec![
+        ("lz4", eager().typed(false), numbers(&|row| row % 10)),
+        ("zstd", eager().typed(false).codec(Codec::Zstd), numbers(&|row| row % 10)),
+        ("constant", eager(), numbers(&|_| -1)),
+        ("packed", eager(), numbers(&|row| pick(row, 1 << 40) - 77)),
+        ("runs", eager(), numbers(&|row| hash(row / 9 % 12))),
+        ("delta", eager(), numbers(&|row| (row * 50 + pick(row, 3)) * 1000)),
+        ("planes", eager(), Arc::new(Decimal128Array::from_iter_values(wide))),
+        ("decimal", eager(), Arc::new(Float64Array::from_iter(prices))),
+        (
+            "booleans",
+            eager(),
+            Arc::new(BooleanArray::from_iter((0..999).map(|row| Some(pick(row, 9) == 0)))),
+        ),
+        (
+            "strings-dictionary",
+            eager(),
+            Arc::new(StringArray::from_iter_values((0..500).map(word))),
+        ),
+        ("strings-fsst", eager(), Arc::new(LargeStringArray::from_iter_values(prose()))),
+        (
+            "strings-zstd",
+            eager().codec(Codec::Zstd),
+            Arc::new(BinaryArray::from_iter_values(prose().take(100))),
+        ),
+        ("views", eager(), Arc::new(StringViewArray::from_iter_values(prose().take(200)))),
+        (
+            "views-dictionary",
+            eager(),
+            Arc::new(StringViewArray::from_iter_values((0..500).map(word))),
+        ),
+        ("list", eager(), Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists))),
+        (
+            "dictionary",
+            eager(),
+            Arc::new((0..100).map(word).collect::<DictionaryArray<Int8Type>>()),
+        ),
+    ]
+}
+
+#[test]
+fn stored_buffers_keep_opening() {
+    let mut schemes = BTreeSet::new();
+    for (name, compression, array) in cases() {
+        let path =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/buffers/{name}.bin"));
+        if env::var_os("COLCACHE_ADD_GOLDEN").is_some() && !path.exists() {
+            let buffer = on_heap(compression).create(&array).unwrap();
+            let plain = serialize(&buffer);
+            buffer.fetch(Fetch::Compress).unwrap();
+            fs::write(&path, [serialize(&buffer), plain].concat()).unwrap();
+        }
+        let mut file = fs::File::open(path).unwrap();
+        let [compressed, plain] =
+            [(); 2].map(|()| BufferFactory::on_heap().read_from(&mut file).unwrap());
+        let encoding = compressed.fetch(Fetch::Original).unwrap().encoding().to_string();
+        schemes.extend(encoding.split('+').map(String::from));
+        assert_eq!(*compressed.retain().unwrap(), *plain.retain().unwrap(), "{name}");
+        assert_eq!(&plain.to_arrow().unwrap(), &array, "{name}");
+    }
+    let all = [
+        "constant",
+        "decimal",
+        "delta",
+        "dictionary",
+        "fsst",
+        "lz4",
+        "packed",
+        "planes",
+        "runs",
+        "scaled",
+        "zstd",
+    ];
+    assert!(all.iter().all(|scheme| schemes.contains(*scheme)), "{schemes:?}");
+}

@@ -1,0 +1,22 @@
+//! Tests of the public interface, in one binary so that they link once.
+
+#[cfg(feature = "arrow")]
+mod arrays;
+#[cfg(feature = "arrow")]
+mod arrow;
+mod buffer;
+mod cache;
+#[cfg(feature = "cli")]
+mod cli;
+mod codecs;
+#[cfg(feature = "arrow")]
+mod golden;
+mod hazards;
+mod loads;
+mod metrics;
+mod model;
+mod policy;
+#[cfg(feature = "cli")]
+mod public_data;
+mod serialized;
+mod support;

@@ -1,0 +1,105 @@
+//! What stays, and what stays plain.
+
+use std::ops::Range;
+
+use colcache::{Cache, Compression, Fetch};
+
+use crate::support::*;
+
+const CHUNK: usize = 32 * KIB;
+
+/// Reads the keys once, and returns the hit rate.
+fn pass(cache: &Cache<u64>, keys: Range<u64>) -> f64 {
+    let (before, count) = (cache.stats().hits(), keys.end - keys.start);
+    keys.for_each(|key| _ = load(cache, key, CHUNK).retain().unwrap());
+    (cache.stats().hits() - before) as f64 / count as f64
+}
+
+fn plain_only(budget: usize) -> Cache<u64> {
+    Cache::builder()
+        .memory(budget)
+        .compression(Compression::default().min_bytes(usize::MAX))
+        .build()
+        .unwrap()
+}
+
+#[test]
+fn nothing_is_compressed_while_there_is_room() {
+    let cache = cache(8 * MIB);
+    assert_eq!([(); 4].map(|()| pass(&cache, 0..200)), [0.0, 1.0, 1.0, 1.0]);
+    assert_eq!((cache.stats().compressions_replaced, cache.stats().compressed_hits), (0, 0));
+}
+
+#[test]
+fn a_loop_of_four_budgets_is_warm_from_the_third_pass_and_encodes_once() {
+    let cache = cache(8 * MIB);
+    pass(&cache, 0..1000);
+    assert_eq!(cache.stats().compressions_replaced, 0);
+    pass(&cache, 0..1000);
+    assert!([(); 6].map(|()| pass(&cache, 0..1000)).iter().all(|&rate| rate >= 0.99));
+    let stats = cache.stats();
+    assert!(stats.compressions_replaced < 1050 && stats.compressions_skipped == 0, "{stats:?}");
+    assert_eq!(stats.heap_fallbacks, 0);
+}
+
+#[test]
+fn a_prewarm_counts_as_a_second_request() {
+    let cache = cache(8 * MIB);
+    (0..1000).for_each(|key| assert!(cache.prewarm(&key, column(key, 0, CHUNK)).unwrap()));
+    assert!(pass(&cache, 0..1000) >= 0.99);
+}
+
+#[test]
+fn a_scan_that_is_never_repeated_neither_encodes_nor_displaces() {
+    let cache = cache(8 * MIB);
+    (0..3).for_each(|_| _ = pass(&cache, 0..200));
+    // Each chunk is read twice in a burst, as by a filter and then a projection.
+    for key in 1000..6000 {
+        assert_eq!([pass(&cache, key..key + 1), pass(&cache, key..key + 1)], [0.0, 1.0]);
+    }
+    assert!(cache.stats().compressions_replaced < 10, "{:?}", cache.stats());
+    assert!(pass(&cache, 0..200) >= 0.98);
+}
+
+#[test]
+fn a_loop_larger_than_the_cache_keeps_a_stable_part() {
+    let cache = plain_only(8 * MIB);
+    let rates = [(); 12].map(|()| pass(&cache, 0..1000));
+    assert!(rates[2..].iter().all(|&rate| rate > 0.2), "{rates:?}");
+}
+
+#[test]
+fn a_new_working_set_displaces_an_old_one() {
+    let cache = plain_only(8 * MIB);
+    (0..5).for_each(|_| _ = pass(&cache, 0..220));
+    let rates = [(); 10].map(|()| pass(&cache, 1000..1220));
+    assert!(rates[9] > 0.95, "{rates:?}");
+}
+
+#[test]
+fn maintenance_raises_the_count_before_it_encodes_and_a_read_resets_it() {
+    let cache = cache(8 * MIB);
+    (0..300).for_each(|key| _ = cache.prewarm(&key, column(key, 0, CHUNK)));
+    let aged: Vec<_> =
+        (0..300).filter_map(|key| cache.peek(&key)).filter(|b| b.compression_state() > 1).collect();
+    assert!(!aged.is_empty() && cache.stats().compressions_skipped == 0);
+    aged[0].retain().unwrap();
+    assert_eq!(aged[0].compression_state(), 1);
+}
+
+#[test]
+fn spare_room_goes_to_the_hot_and_the_slow_to_decode() {
+    let cache = cache(16 * MIB);
+    let (hot, slow) = (0..20, 20..60);
+    let text = |key: u64| noise(CHUNK / 8, key).repeat(8);
+    slow.clone().for_each(|key| _ = cache.prewarm(&key, text(key)));
+    hot.clone().chain(60..1500).for_each(|key| _ = cache.prewarm(&key, column(key, 0, CHUNK)));
+    (0..60)
+        .for_each(|key| (0..3).for_each(|_| _ = cache.peek(&key).unwrap().fetch(Fetch::Compress)));
+    for start in (0..1500).step_by(100).cycle().take(60) {
+        pass(&cache, start..start + 100);
+        pass(&cache, hot.clone());
+    }
+    let is_plain = |key| cache.peek(&key).unwrap().compression_state() > 0;
+    assert!(hot.chain(slow).all(is_plain), "{}", cache.stats());
+}

@@ -1,0 +1,111 @@
+//! Tests on public data sets, which are not in the repository.
+//!
+//! They are ignored unless asked for, and then read the folder that `COLCACHE_TEST_DATA` names.
+//! `docs/testing.md` says what goes in it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use arrow_ipc::reader::FileReader;
+use colcache::arrow_array::{ArrayRef, RecordBatch};
+use colcache::{Cache, Error};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use crate::cli::{run, scan};
+use crate::codecs::{Suite, all_codecs};
+use crate::support::*;
+
+pub fn data(name: &str) -> PathBuf {
+    Path::new(
+        &std::env::var_os("COLCACHE_TEST_DATA").expect("COLCACHE_TEST_DATA names the data folder"),
+    )
+    .join(name)
+}
+
+fn files_under(path: PathBuf) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(entry.unwrap().path())).collect(),
+        Err(_) => Vec::from_iter(
+            path.extension().is_some_and(|e| e == "parquet" || e == "arrow_file").then_some(path),
+        ),
+    }
+}
+
+/// Each file, with its columns if the Arrow crates can read it.
+fn tables() -> Vec<(PathBuf, Option<Vec<ArrayRef>>)> {
+    let read = |path: &Path| -> anyhow::Result<Vec<RecordBatch>> {
+        Ok(match path.extension().is_some_and(|extension| extension == "parquet") {
+            true => ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?
+                .with_batch_size(8192)
+                .build()?
+                .collect::<Result<_, _>>()?,
+            false => FileReader::try_new(File::open(path)?, None)?.collect::<Result<_, _>>()?,
+        })
+    };
+    let columns = |path: &Path| {
+        Some(read(path).ok()?.iter().flat_map(|batch| batch.columns().to_vec()).collect())
+    };
+    let paths = ["nano_hits.parquet", "parquet-testing", "arrow-integration"]
+        .map(data)
+        .into_iter()
+        .flat_map(files_under);
+    let tables: Vec<_> = paths.map(|path| (path.clone(), columns(&path))).collect();
+    assert!(tables.iter().filter(|(_, columns)| columns.is_some()).count() > 80);
+    tables
+}
+
+#[test]
+#[ignore = "needs COLCACHE_TEST_DATA"]
+fn every_readable_file_is_verified_at_a_roomy_and_a_tight_budget() {
+    for (path, columns) in tables() {
+        if columns.is_none() {
+            let output = run(&["scan"], &[&path]);
+            assert!(
+                output.status.code() == Some(1)
+                    && output.stderr.split(|&byte| byte == b'\n').count() == 2,
+                "{path:?}"
+            );
+            continue;
+        }
+        for budget in ["256MiB", "25%", "40KiB"] {
+            let report = scan(&["--verify", "--passes", "3", "--budget", budget], &[&path]);
+            assert_eq!(report["verified"], true);
+            assert!(report["peak_cache_bytes"].as_u64() <= report["budget_bytes"].as_u64());
+            assert!(
+                budget != "256MiB"
+                    || report["logical_bytes"] == 0
+                    || report["passes"][2]["hit_rate"] == 1.0
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs COLCACHE_TEST_DATA"]
+fn every_column_survives_every_codec_and_a_full_cache_with_the_thresholds_off() {
+    let columns: Vec<_> =
+        tables().into_iter().filter_map(|(_, columns)| columns).flatten().collect();
+    let mut suite = Suite::new();
+    columns.iter().for_each(|column| suite.check(column));
+
+    for compression in all_codecs() {
+        let cache: Cache<usize> =
+            Cache::builder().memory(2 * MIB).compression(compression).build().unwrap();
+        // Neighbouring columns are read four times over, so that they are worth compressing.
+        let keys: Vec<_> = (0..columns.len()).collect();
+        for key in keys.chunks(100).flat_map(|neighbours| neighbours.repeat(4)) {
+            let column = &columns[key];
+            let found =
+                cache.get_or_load(&key, || Ok::<_, Error>(column)).unwrap().to_arrow().unwrap();
+            found.to_data().validate_full().unwrap();
+            assert!(found.to_data() == column.to_data(), "{} changed", column.data_type());
+        }
+        let stats = cache.stats();
+        assert!(
+            stats.compressions_replaced > 100
+                && stats.compressed_hits > 100
+                && stats.evictions > 100,
+            "{stats:?}"
+        );
+    }
+}
