@@ -58,3 +58,8 @@ pub use memory::{Arena, ArenaUsage, MAX_BUFFER_BYTES};
 /// The Arrow crates, in the version that this one uses.
 #[cfg(feature = "arrow")]
 pub use {arrow_array, arrow_buffer, arrow_schema};
+
+/// Compiles and runs the examples in the manual.
+#[cfg(all(doctest, feature = "arrow"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+struct Manual;

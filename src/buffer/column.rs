@@ -18,7 +18,7 @@ use std::{fmt, mem};
 
 use super::home::Encoded;
 use super::{BufferPin, Contents, Count, Home, Need, Origin, WhenFull};
-use crate::codec::{Frame, Layout};
+use crate::codec::{Frame, guess_decode_nanos};
 use crate::error::{Error, Result};
 use crate::memory::{Block, Lifetime};
 use crate::sync::hint::{AtomicU8, AtomicU32};
@@ -72,7 +72,7 @@ struct Inner {
     plain_len: u32,
     state: AtomicI16,
     origin: Origin,
-    /// Nanoseconds that being plain saves a read, per 128 extra bytes. 0 until it is compressed.
+    /// Nanoseconds that being plain saves a read, per 128 extra bytes. A guess until compressed.
     worth: AtomicU8,
 }
 
@@ -113,8 +113,11 @@ impl ColumnBuffer {
             _ => None,
         };
         let (plain_len, state, worth) = match &frame {
-            Some(frame) => (frame.plain_len, COMPRESSED, worth_of(frame, len)),
-            None if home.compression.is_worth_trying(len) => (len, FRESH, 0),
+            Some(frame) => (frame.plain_len, COMPRESSED, frame_worth(frame, len)),
+            None if home.compression.is_worth_trying(len) => {
+                let nanos = guess_decode_nanos(&bytes, home.layout(origin), home.compression.codec);
+                (len, FRESH, worth(nanos, len - len / 4))
+            }
             None => (len, INCOMPRESSIBLE, 0),
         };
         let stored = bytes.freeze(());
@@ -218,11 +221,7 @@ impl ColumnBuffer {
         let lifetime = if self.is_count_exceeded() { Lifetime::Stored } else { Lifetime::Brief };
         drop(stored);
 
-        let layout = match inner.origin {
-            Origin::Plain(layout) => layout,
-            Origin::Arrow | Origin::Serialized(_) => Layout::Image,
-        };
-        let frame = match inner.home.encode(plain.bytes(), layout, lifetime)? {
+        let frame = match inner.home.encode(plain.bytes(), inner.origin, lifetime)? {
             Encoded::Frame(frame) => frame,
             Encoded::NoRoom => return Ok(None),
             Encoded::NotWorthKeeping => {
@@ -234,9 +233,10 @@ impl ColumnBuffer {
                 return Ok(None);
             }
         };
-        inner
-            .worth
-            .store(worth_of(&Frame::parse(frame.bytes())?, frame.bytes().len()), Ordering::Relaxed);
+        inner.worth.store(
+            frame_worth(&Frame::parse(frame.bytes())?, frame.bytes().len()),
+            Ordering::Relaxed,
+        );
         let pin = BufferPin::new(&frame, true);
 
         let mut stored = inner.stored.lock();
@@ -367,9 +367,12 @@ impl ColumnBuffer {
     }
 }
 
-fn worth_of(frame: &Frame<'_>, frame_len: usize) -> u8 {
-    let extra_bytes = frame.plain_len.saturating_sub(frame_len).max(1);
-    (frame.decode_nanos() * 128 / extra_bytes).clamp(1, u8::MAX.into()) as u8
+fn frame_worth(frame: &Frame<'_>, frame_len: usize) -> u8 {
+    worth(frame.decode_nanos(), frame.plain_len.saturating_sub(frame_len))
+}
+
+fn worth(decode_nanos: usize, extra_bytes: usize) -> u8 {
+    (decode_nanos * 128 / extra_bytes.max(1)).clamp(1, u8::MAX.into()) as u8
 }
 
 impl Drop for Inner {

@@ -1,6 +1,6 @@
 //! The settings that decide when and how buffers are compressed.
 
-use crate::codec::{Codec, Layout};
+use crate::codec::Codec;
 use crate::error::{Error, Result};
 
 /// When and how buffers are compressed.
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 #[must_use]
 pub struct Compression {
     pub(super) codec: Codec,
-    typed: bool,
+    pub(super) typed: bool,
     min_bytes: usize,
     max_ratio: f64,
     pub(super) max_consecutive: u8,
@@ -74,10 +74,6 @@ impl Compression {
             "max_ratio is {}, but must be 0 or more",
             self.max_ratio
         )))
-    }
-
-    pub(super) fn layout(&self, layout: Layout) -> Layout {
-        if self.typed { layout } else { Layout::Opaque }
     }
 
     pub(super) fn is_worth_trying(&self, plain_len: usize) -> bool {

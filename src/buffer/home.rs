@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{ColumnBuffer, Compression, Contents, serialized};
+use super::{ColumnBuffer, Compression, Contents, Origin, serialized};
 use crate::codec::{self, FRAME_HEADER_BYTES, Frame, Layout, Necessity};
 use crate::error::{Error, Result};
 use crate::memory::{Arena, Block, Charge, Lifetime, MAX_BUFFER_BYTES, Space};
@@ -140,7 +140,11 @@ impl Home {
     /// Decodes a frame into `plain`.
     pub(super) fn decode(&self, frame: &Frame<'_>, mut plain: Space) -> Result<Block> {
         // A read succeeds whatever the budget, so the codec's small context is used even unpaid.
-        let mut context = self.arena.as_ref().filter(|_| frame.heap_bytes() > 0).map(Arena::charge);
+        let mut context = self
+            .arena
+            .as_ref()
+            .filter(|_| frame.heap_bytes() > 0)
+            .map(|arena| arena.charge(Lifetime::Brief));
         if let Some(context) = &mut context {
             let _ = self.with_room(frame.heap_bytes(), Need::Decode, || {
                 context.raise_to(frame.heap_bytes())
@@ -160,19 +164,27 @@ impl Home {
         Ok(plain.freeze(()))
     }
 
+    /// What the codecs are told that the bytes hold.
+    pub(super) fn layout(&self, origin: Origin) -> Layout {
+        match origin {
+            _ if !self.compression.typed => Layout::Opaque,
+            Origin::Plain(layout) => layout,
+            Origin::Arrow | Origin::Serialized(_) => Layout::Image,
+        }
+    }
+
     pub(super) fn encode(
         &self,
         plain: &[u8],
-        layout: Layout,
+        origin: Origin,
         lifetime: Lifetime,
     ) -> Result<Encoded> {
         let Compression { codec, .. } = self.compression;
-        let mut heap = self.arena.as_ref().map(Arena::charge);
+        let mut heap = self.arena.as_ref().map(|arena| arena.charge(Lifetime::Brief));
         let grant = &mut |bytes, necessity| {
             heap.as_mut().is_none_or(|heap| self.grant(heap, bytes, necessity))
         };
-        let Some(frame) = codec::compress(plain, self.compression.layout(layout), codec, grant)
-        else {
+        let Some(frame) = codec::compress(plain, self.layout(origin), codec, grant) else {
             return Ok(Encoded::NoRoom);
         };
         if frame.len() > MAX_BUFFER_BYTES

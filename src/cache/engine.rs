@@ -11,7 +11,7 @@ use super::policy::{Encode, Resident};
 use super::stats::{Event, Stats};
 use crate::buffer::{ColumnBuffer, Compression, Contents, Count, Home, Need, Value, WhenFull};
 use crate::error::{Error, Result};
-use crate::memory::{Arena, MAX_BUFFER_BYTES};
+use crate::memory::{Arena, Lifetime, MAX_BUFFER_BYTES};
 use crate::sync::hint::AtomicU32;
 use crate::sync::{Arc, MutexGuard, Ordering};
 
@@ -38,7 +38,7 @@ impl Engine {
     pub(super) fn new(budget: usize, compression: Compression, hashing: Hashing) -> Result<Self> {
         let arena = Arena::new(budget);
         let index = Arc::new(Index::new(hashing.clone()));
-        let ledger = Ledger::new(index.clone(), hashing.clone(), arena.charge());
+        let ledger = Ledger::new(index.clone(), hashing.clone(), arena.charge(Lifetime::Stored));
         let maintenance = Arc::new(Maintenance::new(arena.clone(), ledger));
         let home = Home::new(Some(arena), compression, Some(maintenance.clone()))?;
         Ok(Self {
@@ -157,7 +157,7 @@ impl Engine {
             let mut ledger = self.ledger();
             match occasion {
                 Occasion::Load(load) if !ledger.is_listed(label, load) => Ok(false),
-                _ => ledger.publish(&buffer, maintenance.capacity(), maintenance.arena.used()),
+                _ => ledger.publish(&buffer, maintenance.capacity(), maintenance.arena.stored()),
             }
         });
         match published {

@@ -19,8 +19,6 @@ use crate::sync::{Arc, Ordering};
 const ENTRY_BYTES: usize = 64;
 /// The handles that those three hold.
 const OWN_HANDLES: usize = 3;
-/// Assumed until a buffer has been compressed once: that of bit-packed numbers.
-const UNKNOWN_WORTH: u8 = 5;
 
 impl Resident for ColumnBuffer {
     #[inline]
@@ -38,7 +36,7 @@ impl Resident for ColumnBuffer {
     }
 
     fn worth(&self) -> u32 {
-        Some(self.worth()).filter(|&known| known > 0).unwrap_or(UNKNOWN_WORTH).into()
+        self.worth().into()
     }
 
     fn is_held(&self) -> bool {

@@ -1,25 +1,37 @@
 //! Carries out the policy's decisions: making room, and turning compressed buffers plain.
 //!
 //! It all runs on the thread that needs the room, and only then. An idle cache does nothing, and a
-//! busy one encodes on as many threads as are loading, which also slows them to its pace.
+//! busy one encodes on the threads that are loading, which also slows them to its pace.
+//!
+//! Entries fill the *capacity*. The rest of the budget is headroom, for what comes and goes: decoded
+//! copies, scratch space, newcomers and fragmentation. If those took their room from entries each
+//! time, a loop would lose the very chunks that it is about to read. So when the arena runs full,
+//! the room that is then made stays headroom, and is given back only slowly.
 
 use super::ledger::Ledger;
-use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY};
+use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY, Tick};
 use super::stats::{Event, Events};
 use crate::buffer::{ColumnBuffer, Keeper, Need, Pressure};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::sync::hint::{AtomicU32, AtomicU64, AtomicUsize};
-use crate::sync::{CachePadded, Mutex, Ordering};
+use crate::sync::{CachePadded, Mutex, Ordering, Signal};
 
-/// Entries leave this fraction of the budget free, for decoded copies and for fragmentation.
+/// The least and the most headroom, as fractions of the budget.
 const MIN_HEADROOM_SHARE: usize = 20;
-/// They leave up to this fraction where chunks are large beside the budget.
-const MAX_HEADROOM_SHARE: usize = 4;
+const MAX_HEADROOM_SHARE: usize = 3;
+/// An eighth of the headroom is given back after this long without a full arena.
+const HEADROOM_TICKS: u64 = 64 * TICKS_PER_CAPACITY;
+/// One more thread may compress at a time for each so many bytes of budget, ten times what it needs.
+const BUDGET_PER_ENCODER: usize = 48 << 20;
 /// A shortage that outlasts this many steps no longer waits for idle buffers' counts to rise.
 const SOFT_STEPS: usize = 32;
 /// A buffer displaces a plain one only with this many times its rank, so that they never swap back.
 const DISPLACEMENT_FACTOR: u32 = 2;
+/// Displacing is an investment, so at most one byte is encoded for it for so many that are read.
+const READ_PER_DISPLACED_BYTE: u64 = 128;
+/// It may run this far ahead, because the chunks that deserve it tend to be read together.
+const DISPLACEMENT_BURST_TICKS: u64 = 4 * TICKS_PER_CAPACITY;
 
 pub(super) struct Maintenance {
     pub(super) arena: Arena,
@@ -30,12 +42,17 @@ pub(super) struct Maintenance {
     resizing: Mutex<()>,
     /// The budget. During a shrink it is lowered before the arena's is.
     target: AtomicUsize,
-    /// The most working space that the arena has refused to a reader or an encoder.
-    working_bytes: AtomicUsize,
+    /// What experience has shown to be needed, which stands until the tick `headroom_until`.
+    headroom: AtomicUsize,
+    headroom_until: AtomicU64,
+    encoders: Mutex<usize>,
+    encoder_done: Signal,
     /// Until the tick `bar_until`, buffers that rank no higher than `bar` stay compressed. This
     /// spares most reads the ledger's lock.
     bar: AtomicU32,
     bar_until: AtomicU64,
+    /// The bytes that will have been read when the last displacement is paid for.
+    displacement_paid_at: AtomicU64,
 }
 
 impl Maintenance {
@@ -49,28 +66,33 @@ impl Maintenance {
             clock,
             events: Events::default(),
             resizing: Mutex::new(()),
-            working_bytes: AtomicUsize::new(0),
+            headroom: AtomicUsize::new(0),
+            headroom_until: AtomicU64::new(0),
+            encoders: Mutex::new(0),
+            encoder_done: Signal::default(),
             bar: AtomicU32::new(0),
             bar_until: AtomicU64::new(0),
+            displacement_paid_at: AtomicU64::new(0),
         }
     }
 
     /// The part of the budget that entries may fill.
     pub(super) fn capacity(&self) -> usize {
         let budget = self.target.load(Ordering::Relaxed);
-        let for_two_threads = 2 * self.working_bytes.load(Ordering::Relaxed);
-        budget - (budget / MIN_HEADROOM_SHARE + for_two_threads).min(budget / MAX_HEADROOM_SHARE)
+        let headroom = self.headroom.load(Ordering::Relaxed);
+        budget - headroom.clamp(budget / MIN_HEADROOM_SHARE, budget / MAX_HEADROOM_SHARE)
     }
 
-    /// Compresses and evicts until `incoming` more bytes fit the capacity, or nothing helps.
+    /// Makes what room the policy allows for `incoming` bytes. The rest comes out of the headroom.
     pub(super) fn make_room(&self, incoming: usize, encode: Encode) {
-        if self.room() >= incoming || incoming.saturating_add(self.arena.pinned()) > self.capacity()
-        {
+        self.relax_headroom();
+        if self.room() >= incoming || incoming + self.arena.pinned() > self.arena.budget() {
             return;
         }
         for step in 0.. {
             let pressure = if step < SOFT_STEPS { Pressure::Soft } else { Pressure::Hard };
-            if self.room() >= incoming || !self.step(incoming, encode, pressure) {
+            if self.room() >= incoming || !self.step(self.demand(incoming, encode, false), pressure)
+            {
                 break;
             }
         }
@@ -78,28 +100,29 @@ impl Maintenance {
 
     pub(super) fn resize(&self, budget: usize) -> Result<()> {
         let _resizing = self.resizing.lock();
+        let shrink = |encode| self.step(self.demand(0, encode, true), Pressure::Hard);
         self.target.store(budget, Ordering::Relaxed);
-        self.working_bytes.store(0, Ordering::Relaxed);
         self.clock.set_capacity(budget);
-        self.lower_bar();
+        self.displacement_paid_at.store(0, Ordering::Relaxed);
         self.ledger.lock().adapt_to(self.capacity(), self.clock.now());
         // The old budget stands meanwhile, so there is space to compress in.
-        while self.arena.used() > self.capacity() {
+        while self.arena.stored() > self.capacity() {
             // Most of what a deep cut would compress, it would go on to evict.
-            let deep = self.arena.used() / 4 > self.capacity();
-            if !self.step(0, if deep { Encode::Never } else { Encode::Freely }, Pressure::Hard) {
+            let deep = self.arena.stored() / 4 > self.capacity();
+            if !shrink(if deep { Encode::Never } else { Encode::Freely }) {
                 break;
             }
         }
         self.arena.resize(budget)?;
         // What is left may be spread over more pages than it fills.
         while self.arena.usage().resident_bytes > budget {
-            if !self.step(0, Encode::Never, Pressure::Hard) {
+            if !shrink(Encode::Never) {
                 // Readers hold the rest. Once evicted, it is freed the moment they let go.
                 self.events.add(Event::Evictions, self.ledger.lock().remove_all());
                 break;
             }
         }
+        self.lower_bar();
         Ok(())
     }
 
@@ -108,32 +131,61 @@ impl Maintenance {
         self.bar_until.store(0, Ordering::Relaxed);
     }
 
-    fn raise_bar(&self, bar: u32) {
+    fn raise_bar(&self, bar: u32, ticks: u64) {
         self.bar.store(bar, Ordering::Relaxed);
-        self.bar_until.store(self.clock.now() + TICKS_PER_CAPACITY, Ordering::Relaxed);
+        self.bar_until.store(self.clock.now() + ticks, Ordering::Relaxed);
+    }
+
+    /// Books the encoding of `bytes`, unless earlier displacements are not yet paid for.
+    fn may_displace(&self, bytes: usize, now: Tick) -> bool {
+        let bytes_per_tick = self.clock.bytes_per_tick();
+        let read = now.saturating_mul(bytes_per_tick);
+        let paid_at = self.displacement_paid_at.load(Ordering::Relaxed).max(read);
+        let ticks_to_go = (paid_at - read) / bytes_per_tick;
+        if ticks_to_go > DISPLACEMENT_BURST_TICKS {
+            self.raise_bar(u32::MAX, ticks_to_go);
+            return false;
+        }
+        self.displacement_paid_at.store(
+            paid_at.saturating_add(bytes as u64 * READ_PER_DISPLACED_BYTE),
+            Ordering::Relaxed,
+        );
+        true
+    }
+
+    fn set_headroom(&self, bytes: usize) {
+        self.headroom.store(bytes, Ordering::Relaxed);
+        self.headroom_until.store(self.clock.now() + HEADROOM_TICKS, Ordering::Relaxed);
+    }
+
+    fn relax_headroom(&self) {
+        if self.clock.now() >= self.headroom_until.load(Ordering::Relaxed) {
+            self.set_headroom(self.headroom.load(Ordering::Relaxed) / 8 * 7);
+        }
     }
 
     fn room(&self) -> usize {
-        self.capacity().saturating_sub(self.arena.used())
+        self.capacity().saturating_sub(self.arena.stored())
+    }
+
+    fn demand(&self, incoming: usize, encode: Encode, urgent: bool) -> Demand {
+        let capacity = self.capacity();
+        // The arena can be short of room that the figures say it has.
+        let used = self.arena.stored().max(capacity.saturating_sub(incoming));
+        Demand { capacity, used, incoming, encode, urgent, now: self.clock.now() }
     }
 
     /// Takes one step of the policy's, and tells whether it had one.
-    fn step(&self, incoming: usize, encode: Encode, pressure: Pressure) -> bool {
-        let (capacity, now) = (self.capacity(), self.clock.now());
-        // A fragmented arena can be short of room that the figures say it has.
-        let used = self.arena.used().max(capacity.saturating_sub(incoming));
+    fn step(&self, demand: Demand, pressure: Pressure) -> bool {
         let mut ledger = self.ledger.lock();
-        let Some(step) = ledger.policy.next_step(Demand { capacity, used, incoming, encode, now })
-        else {
-            return false;
-        };
+        let Some(step) = ledger.policy.next_step(demand) else { return false };
         let (Step::Compress(buffer) | Step::Evict(buffer)) = &step;
         // While values that are asked for again compete for room, none is spent on being plain.
         if matches!(step, Step::Compress(_)) || buffer.usage().is_repeat() {
-            self.raise_bar(u32::MAX);
+            self.raise_bar(u32::MAX, TICKS_PER_CAPACITY);
         }
         if let Step::Evict(_) = step {
-            ledger.evict(buffer, capacity, now);
+            ledger.evict(buffer, demand.capacity, demand.now);
             drop(ledger);
             self.events.note(Event::Evictions);
         } else {
@@ -144,11 +196,36 @@ impl Maintenance {
     }
 
     fn compress(&self, buffer: &ColumnBuffer, pressure: Pressure) {
+        let turn = self.wait_to_encode();
         // A buffer that could not be encoded, for whatever reason, can still be evicted.
         let able = buffer.compress_idle(pressure).unwrap_or(false);
+        drop(turn);
         if !able || !buffer.is_compressible() {
             self.ledger.lock().policy.settle(buffer);
         }
+    }
+}
+
+/// A thread's turn to compress.
+struct EncoderTurn<'a>(&'a Maintenance);
+
+impl Maintenance {
+    /// Many threads' scratch space would crowd out the entries. This waits only for other encoders,
+    /// which wait for nothing.
+    fn wait_to_encode(&self) -> EncoderTurn<'_> {
+        let mut encoders = self.encoders.lock();
+        while *encoders >= (self.arena.budget() / BUDGET_PER_ENCODER).max(1) {
+            encoders = self.encoder_done.wait(encoders);
+        }
+        *encoders += 1;
+        EncoderTurn(self)
+    }
+}
+
+impl Drop for EncoderTurn<'_> {
+    fn drop(&mut self) {
+        *self.0.encoders.lock() -= 1;
+        self.0.encoder_done.notify_all();
     }
 }
 
@@ -159,15 +236,21 @@ impl Keeper for Maintenance {
         if bytes > budget - budget / MIN_HEADROOM_SHARE || bytes + self.arena.pinned() > budget {
             return false;
         }
-        if need != Need::Store {
-            self.working_bytes.fetch_max(bytes, Ordering::Relaxed);
-        }
         let encode = match need {
             Need::Store => Encode::ForRepeats,
             Need::Decode => Encode::Freely,
             Need::Encode => Encode::Never,
         };
-        self.step(bytes, encode, Pressure::Hard)
+        let relieved = self.step(self.demand(bytes, encode, true), Pressure::Hard);
+        // One outsized value says nothing of what is usually needed.
+        if bytes <= budget / MAX_HEADROOM_SHARE {
+            let headroom = budget.saturating_sub(self.capacity());
+            let unfilled = budget.saturating_sub(self.arena.stored());
+            self.set_headroom(
+                unfilled.clamp(headroom, headroom + bytes).min(budget / MAX_HEADROOM_SHARE),
+            );
+        }
+        relieved
     }
 
     fn wants_plain(&self, buffer: &ColumnBuffer) -> bool {
@@ -177,6 +260,7 @@ impl Keeper for Maintenance {
         {
             return false;
         }
+        self.relax_headroom();
         loop {
             let mut ledger = self.ledger.lock();
             if !ledger.policy.contains(buffer) {
@@ -193,13 +277,14 @@ impl Keeper for Maintenance {
                 return true;
             }
             drop(ledger);
-            match weakest {
-                Some(weakest) if rank > bar => self.compress(&weakest, Pressure::Hard),
-                _ => {
-                    self.raise_bar(bar);
-                    return false;
-                }
+            let Some(weakest) = weakest.filter(|_| rank > bar) else {
+                self.raise_bar(bar, TICKS_PER_CAPACITY);
+                return false;
+            };
+            if !self.may_displace(weakest.plain_len(), now) {
+                return false;
             }
+            self.compress(&weakest, Pressure::Hard);
         }
     }
 }

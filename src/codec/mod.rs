@@ -89,6 +89,21 @@ pub(crate) fn compress(
     }
 }
 
+/// Guesses, from a small sample, what [`Frame::decode_nanos`] would be if `plain` were compressed.
+pub(crate) fn guess_decode_nanos(plain: &[u8], layout: Layout, codec: Codec) -> usize {
+    let columns = cascade::Columns::find(plain, layout);
+    decode_nanos(
+        plain.len(),
+        columns.map_or(plain.len(), |columns| columns.guess_slow_bytes()),
+        codec,
+    )
+}
+
+/// The rates are from `benches/codecs.rs`.
+fn decode_nanos(plain_len: usize, slow_bytes: usize, codec: Codec) -> usize {
+    plain_len / 32 + slow_bytes / if codec == Codec::Zstd { 1 } else { 4 }
+}
+
 /// A frame whose header has been checked.
 pub(crate) struct Frame<'a> {
     id: FrameId,
@@ -103,8 +118,8 @@ struct Summary {
     encoding: Encoding,
     /// Working space that decoding needs.
     scratch_bytes: usize,
-    /// Bytes that come out of a byte-by-byte codec, which is many times slower than the others.
-    text_bytes: usize,
+    /// Bytes that are decoded a few at a time, which is many times slower than by vector.
+    slow_bytes: usize,
 }
 
 impl<'a> Frame<'a> {
@@ -119,7 +134,7 @@ impl<'a> Frame<'a> {
         let whole = |scheme: Scheme| Summary {
             encoding: scheme.into(),
             scratch_bytes: 0,
-            text_bytes: plain_len,
+            slow_bytes: plain_len,
         };
         let summary = match id {
             FrameId::Lz4 => whole(Scheme::Lz4),
@@ -144,10 +159,10 @@ impl<'a> Frame<'a> {
         if self.encoding().has(Scheme::Zstd) { general::ZSTD_DECOMPRESSION_HEAP } else { 0 }
     }
 
-    /// A rough decoding time, good for ranking. The rates are from `benches/codecs.rs`.
+    /// A rough decoding time, good for ranking.
     pub(crate) fn decode_nanos(&self) -> usize {
-        let text_bytes_per_nano = if self.encoding().has(Scheme::Zstd) { 1 } else { 4 };
-        self.plain_len / 32 + self.summary.text_bytes / text_bytes_per_nano
+        let codec = if self.encoding().has(Scheme::Zstd) { Codec::Zstd } else { Codec::Lz4 };
+        decode_nanos(self.plain_len, self.summary.slow_bytes, codec)
     }
 
     /// Writes every byte of `plain`, which has `plain_len` of them. Both slices are 64-byte aligned.

@@ -32,6 +32,8 @@ struct Shared {
     /// Copies of the pool's figures, for readers that cannot afford its lock.
     used: CachePadded<AtomicUsize>,
     budget: AtomicUsize,
+    /// The part of `used` that is brief: copies, scratch space and the stashes.
+    brief: AtomicUsize,
     stashes: ThreadLocal<CachePadded<Stash>>,
     gauges: Tally<3>,
 }
@@ -46,12 +48,12 @@ pub(super) enum Gauge {
     Overflow,
 }
 
-/// How long a block is expected to live.
+/// How long memory is expected to be in use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lifetime {
-    /// It gets exactly its size, by best fit.
+    /// A block gets exactly its size, by best fit.
     Stored,
-    /// It gets the block that this thread freed last, which is still in the CPU's cache.
+    /// A block is the one that this thread freed last, which is still in the CPU's cache.
     Brief,
 }
 
@@ -115,9 +117,9 @@ impl Arena {
         self.0.budget.load(Ordering::Relaxed)
     }
 
-    /// [`ArenaUsage::used_bytes`], without taking a lock.
-    pub(crate) fn used(&self) -> usize {
-        self.0.used.load(Ordering::Relaxed).saturating_sub(self.gauge(Gauge::Stashed))
+    /// The bytes in use that are not brief. It takes no lock.
+    pub(crate) fn stored(&self) -> usize {
+        self.0.used.load(Ordering::Relaxed).saturating_sub(self.0.brief.load(Ordering::Relaxed))
     }
 
     /// The bytes within the budget that no eviction can free, because pins hold them.
@@ -126,8 +128,8 @@ impl Arena {
     }
 
     /// An empty claim on the budget.
-    pub(crate) fn charge(&self) -> Charge {
-        Charge { arena: self.clone(), bytes: 0 }
+    pub(crate) fn charge(&self, lifetime: Lifetime) -> Charge {
+        Charge { arena: self.clone(), bytes: 0, lifetime }
     }
 
     /// Takes at least `len` bytes.
@@ -137,7 +139,7 @@ impl Arena {
         {
             return Ok(extent);
         }
-        let taken = self.with_room(|pool| pool.take(len))?;
+        let taken = self.with_room(len, lifetime, |pool| pool.take(len))?;
         if taken.fresh {
             pages::populate(taken.extent);
         }
@@ -150,7 +152,7 @@ impl Arena {
             Lifetime::Stored => Some(extent),
         };
         if let Some(extent) = unwanted {
-            self.with_pool(|pool| pool.put(extent));
+            self.give_back(extent.len, lifetime, |pool| pool.put(extent));
         }
     }
 
@@ -196,19 +198,38 @@ impl Arena {
             let extents = std::mem::take(&mut *stash.lock());
             for extent in extents {
                 self.lower(Gauge::Stashed, extent.len);
-                self.with_pool(|pool| pool.put(extent));
+                self.give_back(extent.len, Lifetime::Brief, |pool| pool.put(extent));
             }
         }
     }
 
-    /// Runs a request that needs room, giving it the stashed blocks too before it fails.
-    fn with_room<T>(&self, request: impl Fn(&mut Pool) -> Result<T>) -> Result<T> {
-        match self.with_pool(&request) {
+    /// Runs a request for `bytes`, giving it the stashed blocks too before it fails.
+    fn with_room<T>(
+        &self,
+        bytes: usize,
+        lifetime: Lifetime,
+        request: impl Fn(&mut Pool) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = |pool: &mut Pool| {
+            let granted = request(pool)?;
+            if lifetime == Lifetime::Brief {
+                self.0.brief.fetch_add(bytes, Ordering::Relaxed);
+            }
+            Ok(granted)
+        };
+        match self.with_pool(attempt) {
             Err(Error::Full { .. }) => {
                 self.drain_stashes();
-                self.with_pool(&request)
+                self.with_pool(attempt)
             }
             outcome => outcome,
+        }
+    }
+
+    fn give_back(&self, bytes: usize, lifetime: Lifetime, release: impl FnOnce(&mut Pool)) {
+        self.with_pool(release);
+        if lifetime == Lifetime::Brief {
+            self.0.brief.fetch_sub(bytes, Ordering::Relaxed);
         }
     }
 
@@ -230,6 +251,7 @@ impl fmt::Debug for Arena {
 pub(crate) struct Charge {
     arena: Arena,
     bytes: usize,
+    lifetime: Lifetime,
 }
 
 impl Charge {
@@ -240,7 +262,8 @@ impl Charge {
     /// Raises the claim to `bytes`, if it is lower.
     pub(crate) fn raise_to(&mut self, bytes: usize) -> Result<()> {
         if bytes > self.bytes {
-            self.arena.with_room(|pool| pool.charge(bytes - self.bytes))?;
+            let more = bytes - self.bytes;
+            self.arena.with_room(more, self.lifetime, |pool| pool.charge(more))?;
             self.bytes = bytes;
         }
         Ok(())
@@ -249,7 +272,8 @@ impl Charge {
     /// Lowers the claim to `bytes`, if it is higher.
     pub(crate) fn lower_to(&mut self, bytes: usize) {
         if bytes < self.bytes {
-            self.arena.with_pool(|pool| pool.discharge(self.bytes - bytes));
+            let less = self.bytes - bytes;
+            self.arena.give_back(less, self.lifetime, |pool| pool.discharge(less));
             self.bytes = bytes;
         }
     }

@@ -85,7 +85,8 @@ fn a_loader_may_use_the_cache() {
 /// foyer 1310.
 #[test]
 fn a_late_result_is_never_cached() {
-    let writes: [(fn(&Cache<u64>), _); 4] = [
+    type Write = fn(&Cache<u64>);
+    let writes: [(Write, _); 4] = [
         (|cache| _ = cache.insert(&0, column(0, 2, KIB)), Some(2)),
         (|cache| _ = cache.remove(&0), None),
         (|cache| cache.invalidate().unwrap(), None),

@@ -30,7 +30,7 @@ impl Run {
         let value = || column(key, version, len);
         match self.random.u32(..200) {
             0..25 => {
-                let cached = if version % 2 == 0 {
+                let cached = if version.is_multiple_of(2) {
                     source.insert(&key, value())
                 } else {
                     source.prewarm(&key, value())
@@ -45,7 +45,8 @@ impl Run {
                     self.model.insert(key, version);
                 }
                 assert_eq!(version_of(&buffer, key), self.model[&key]);
-                self.handles.extend((version % 8 == 0).then(|| (key, self.model[&key], buffer)));
+                self.handles
+                    .extend(version.is_multiple_of(8).then(|| (key, self.model[&key], buffer)));
             }
             140..170 => {
                 let requests = [

@@ -96,10 +96,27 @@ fn spare_room_goes_to_the_hot_and_the_slow_to_decode() {
     hot.clone().chain(60..1500).for_each(|key| _ = cache.prewarm(&key, column(key, 0, CHUNK)));
     (0..60)
         .for_each(|key| (0..3).for_each(|_| _ = cache.peek(&key).unwrap().fetch(Fetch::Compress)));
-    for start in (0..1500).step_by(100).cycle().take(60) {
+    for start in (0..1500).step_by(100).cycle().take(120) {
         pass(&cache, start..start + 100);
         pass(&cache, hot.clone());
     }
     let is_plain = |key| cache.peek(&key).unwrap().compression_state() > 0;
-    assert!(hot.chain(slow).all(is_plain), "{}", cache.stats());
+    let left: Vec<_> = hot.chain(slow).filter(|&key| !is_plain(key)).collect();
+    assert!(left.is_empty(), "{left:?} stayed compressed: {:?}", cache.stats());
+}
+
+#[test]
+fn many_threads_in_a_loop_too_large_even_compressed_settle_on_a_stable_part() {
+    let cache = cache(4 * MIB);
+    let threaded_pass = || {
+        let (before, cache) = (cache.stats(), &cache);
+        std::thread::scope(|scope| {
+            (0..8)
+                .for_each(|part| _ = scope.spawn(move || pass(cache, part * 250..part * 250 + 250)))
+        });
+        let after = cache.stats();
+        (after.hits() - before.hits(), after.compressions_replaced - before.compressions_replaced)
+    };
+    let (hits, compressions) = [(); 6].map(|()| threaded_pass())[5];
+    assert!(hits > 400 && compressions < 300, "{hits} hits, {compressions} compressions");
 }

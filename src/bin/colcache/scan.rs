@@ -69,7 +69,8 @@ pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
     }
     let peak_cache_bytes = stats().memory.peak_resident_bytes;
 
-    if cache.is_some() {
+    if let Some(cache) = &cache {
+        cache.resize(0)?;
         for (job, encodings) in
             jobs.iter().zip(for_each(&jobs, "describing".into(), settings, describe)?)
         {
@@ -136,11 +137,13 @@ fn survey<'a>(job: &Job<'a>, reader: &mut Reader<'a>) -> Result<(usize, Vec<Colu
 fn read<'a>(job: &Job<'a>, reader: &mut Reader<'a>, verify: bool) -> Result<u64> {
     let mut measure = Measure::default();
     for (chunk, column) in job.cells() {
-        let Some(buffer) = job.cached(reader, chunk, column)? else {
+        let Some(source) = &job.source else {
             measure.add(&job.decode(reader, chunk, column)?)?;
             continue;
         };
-        let array = buffer.to_arrow()?;
+        let key = (job.part.group as u32, chunk as u32, column as u32);
+        let buffer = source.get_or_load(&key, || job.decode(reader, chunk, column));
+        let array = buffer.with_context(|| job.input.path.display().to_string())?.to_arrow()?;
         measure.add(&array)?;
         if verify {
             let name = job.input.schema.field(column).name();
@@ -155,19 +158,17 @@ fn read<'a>(job: &Job<'a>, reader: &mut Reader<'a>, verify: bool) -> Result<u64>
     Ok(measure.sum)
 }
 
-/// How a part's columns compress, whether or not the cache has needed to compress them.
+/// How a part's columns compress, whether or not the cache had need or room to compress them.
 fn describe<'a>(job: &Job<'a>, reader: &mut Reader<'a>) -> Result<Vec<Column>> {
     let mut columns = vec![Column::default(); job.part.columns.len()];
     for (chunk, column) in job.cells() {
-        if let Some(buffer) = job.cached(reader, chunk, column)? {
-            let pin = buffer.fetch(Fetch::Compress)?;
-            let share = Column {
-                logical_bytes: 0,
-                compressed_bytes: pin.len() as u64,
-                encoding: pin.encoding(),
-            };
-            columns[column - job.part.columns.start] += share;
-        }
+        let pin = ColumnBuffer::new(job.decode(reader, chunk, column)?)?.fetch(Fetch::Compress)?;
+        let share = Column {
+            logical_bytes: 0,
+            compressed_bytes: pin.len() as u64,
+            encoding: pin.encoding(),
+        };
+        columns[column - job.part.columns.start] += share;
     }
     Ok(columns)
 }
@@ -186,18 +187,5 @@ impl<'a> Job<'a> {
         array.cloned().with_context(|| {
             format!("{}: the file changed while it was read", self.input.path.display())
         })
-    }
-
-    /// The chunk by way of the cache, if there is one.
-    fn cached(
-        &self,
-        reader: &mut Reader<'a>,
-        chunk: usize,
-        column: usize,
-    ) -> Result<Option<ColumnBuffer>> {
-        let Some(source) = &self.source else { return Ok(None) };
-        let key = (self.part.group as u32, chunk as u32, column as u32);
-        let buffer = source.get_or_load(&key, || self.decode(reader, chunk, column));
-        buffer.map(Some).with_context(|| self.input.path.display().to_string())
     }
 }

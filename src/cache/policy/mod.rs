@@ -62,19 +62,19 @@ pub(super) struct Demand {
     pub(super) used: usize,
     pub(super) incoming: usize,
     pub(super) encode: Encode,
+    /// Whether the room must be found. If not, no admitted resident is evicted without a contest.
+    pub(super) urgent: bool,
     pub(super) now: Tick,
 }
 
 pub(super) struct Policy<R> {
     roster: Roster<R>,
-    /// The largest recent newcomer. The window must have room for one, however small its share.
-    widest: usize,
     random: fastrand::Rng,
 }
 
 impl<R: Resident> Policy<R> {
     pub(super) fn new() -> Self {
-        Self { roster: Roster::new(), widest: 0, random: fastrand::Rng::with_seed(0) }
+        Self { roster: Roster::new(), random: fastrand::Rng::with_seed(0) }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -87,7 +87,6 @@ impl<R: Resident> Policy<R> {
 
     /// Adds a newcomer. `used` includes it already.
     pub(super) fn insert(&mut self, resident: R, capacity: usize, used: usize) {
-        self.widest = resident.plain_bytes().max(self.widest - self.widest / 64);
         self.roster.push(List::Window, resident);
         self.admit_while_room(capacity, used, 0);
     }
@@ -120,9 +119,9 @@ impl<R: Resident> Policy<R> {
         }
     }
 
-    /// The next thing to do about a shortage, or `None` if readers hold everything.
+    /// The next thing to do about a shortage, if there is one.
     pub(super) fn next_step(&mut self, demand: Demand) -> Option<Step<R>> {
-        let Demand { capacity, used, incoming, encode, now } = demand;
+        let Demand { capacity, used, incoming, encode, urgent, now } = demand;
         self.admit_while_room(capacity, used, incoming);
         let leaver =
             self.is_window_full(capacity, incoming).then(|| self.idle_newcomer()).flatten();
@@ -145,7 +144,12 @@ impl<R: Resident> Policy<R> {
                 Some(weakest) if frequency(&leaver) > frequency(&weakest) + 1 => Some(weakest),
                 _ => Some(leaver),
             },
-            None => self.weakest(now).or_else(|| self.idle_newcomer()),
+            None if !urgent => None,
+            // What cannot be compressed for want of space frees the most for each hit that is lost.
+            None => self
+                .weakest_plain(now)
+                .or_else(|| self.weakest(now))
+                .or_else(|| self.idle_newcomer()),
         };
         victim.map(Step::Evict)
     }
@@ -191,8 +195,7 @@ impl<R: Resident> Policy<R> {
 
     /// Moves residents out of a full window for as long as the rest of the cache can take them.
     fn admit_while_room(&mut self, capacity: usize, used: usize, incoming: usize) {
-        let reserved =
-            (capacity / WINDOWS_PER_CAPACITY).max(self.widest.max(incoming).min(capacity / 4));
+        let reserved = capacity / WINDOWS_PER_CAPACITY;
         while self.is_window_full(capacity, incoming)
             && let Some(oldest) = self.roster.oldest_newcomer()
             && used + oldest.plain_bytes() + reserved

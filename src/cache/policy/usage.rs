@@ -32,11 +32,16 @@ impl Clock {
         self.fractional_ticks.load(Ordering::Relaxed) >> FRACTION_BITS
     }
 
+    #[inline]
+    pub(in crate::cache) fn bytes_per_tick(&self) -> u64 {
+        self.bytes_per_tick.load(Ordering::Relaxed).max(1)
+    }
+
     /// Notes that a thread which had read `before` bytes has read `bytes` more. The shared count is
     /// written only about once a tick.
     #[inline]
     pub(in crate::cache) fn advance(&self, before: u64, bytes: usize) {
-        let bytes_per_tick = self.bytes_per_tick.load(Ordering::Relaxed).max(1);
+        let bytes_per_tick = self.bytes_per_tick();
         let shift = bytes_per_tick.ilog2();
         let quanta = (before.wrapping_add(bytes as u64) >> shift).wrapping_sub(before >> shift);
         if quanta != 0 {

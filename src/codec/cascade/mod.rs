@@ -50,6 +50,24 @@ impl<'a> Columns<'a> {
         }
     }
 
+    pub(super) fn guess_slow_bytes(&self) -> usize {
+        let Self::Image(image, plain) = self else { return 0 };
+        let slow = |(index, text): (Segment, Option<Segment>)| match (index.kind, text) {
+            (Kind::Offsets32, Some(text)) => strings::guess_slow_bytes::<i32>(
+                cast_slice(&plain[index.range]),
+                &plain[text.range],
+            ),
+            (Kind::Offsets64, Some(text)) => strings::guess_slow_bytes::<i64>(
+                cast_slice(&plain[index.range]),
+                &plain[text.range],
+            ),
+            (_, Some(text)) => text.range.len(),
+            (Kind::Bytes, None) => index.range.len(),
+            _ => 0,
+        };
+        with_text(image).map(slow).sum()
+    }
+
     fn page_rows(&self) -> usize {
         let rows =
             |kind: Kind, len: usize| if kind == Kind::Bytes { 0 } else { len / kind.width() };
@@ -100,7 +118,7 @@ pub(super) fn encode(
     let fields = &mut frame[summary_at..][..SUMMARY_BYTES];
     fields[..2].copy_from_slice(&summary.encoding.0.to_le_bytes());
     fields[2..6].copy_from_slice(&(summary.scratch_bytes as u32).to_le_bytes());
-    fields[6..].copy_from_slice(&(summary.text_bytes as u32).to_le_bytes());
+    fields[6..].copy_from_slice(&(summary.slow_bytes as u32).to_le_bytes());
     Some(frame)
 }
 
@@ -109,7 +127,7 @@ pub(super) fn read_summary(reader: &mut Reader<'_>, plain_len: usize) -> Result<
     Ok(Summary {
         encoding: Encoding(u16::from_le_bytes(reader.array()?)),
         scratch_bytes: reader.length_up_to(most_scratch)?,
-        text_bytes: reader.length_up_to(plain_len)?,
+        slow_bytes: reader.length_up_to(plain_len)?,
     })
 }
 

@@ -13,6 +13,21 @@ use crate::error::{Error, Result};
 /// Bytes behind a dictionary's text, so that a fixed-width copy can read past its last string.
 const PADDING: usize = 64;
 
+/// Looking a row up in a dictionary takes about as long as decoding this much text.
+const SLOW_BYTES_PER_LOOKUP: usize = 4;
+
+/// All of the text, unless a sample repeats enough to promise a dictionary.
+pub(super) fn guess_slow_bytes<O: Lane>(offsets: &[O], text: &[u8]) -> usize {
+    const SAMPLE_ROWS: usize = 32;
+    let pairs = offsets.windows(2).step_by((offsets.len() / SAMPLE_ROWS) | 1);
+    let strings = pairs.map(|pair| text.get(pair[0].to_i64() as usize..pair[1].to_i64() as usize));
+    let sampled = strings.len();
+    match Dictionary::build(strings, sampled / 2) {
+        Some(_) => text.len().min(offsets.len() * SLOW_BYTES_PER_LOOKUP),
+        None => text.len(),
+    }
+}
+
 /// Whether the offsets run from the start of the text to its end without going back.
 pub(super) fn tiles<O: Lane + PartialOrd>(offsets: &[O], text: &[u8]) -> bool {
     offsets.first().is_some_and(|first| first.to_i64() == 0)
@@ -67,6 +82,7 @@ fn try_dictionary<'a>(
         return false;
     }
     let distinct = dictionary.write_codes(encoder);
+    encoder.summary.slow_bytes += rows * SLOW_BYTES_PER_LOOKUP;
     encoder.length(distinct_len);
     encoder.decoder_takes((distinct.len() + 1) * size_of::<i32>());
     encoder.decoder_takes(distinct_len + PADDING);

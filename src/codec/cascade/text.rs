@@ -13,7 +13,7 @@ const MIN_FSST_BYTES: usize = 16 << 10;
 pub(super) fn encode(encoder: &mut Encoder<'_>, text: &[u8]) {
     let (start, summary) = (encoder.out.len(), encoder.summary);
     if text.len() >= MIN_COMPRESSED_BYTES {
-        encoder.summary.text_bytes += text.len();
+        encoder.summary.slow_bytes += text.len();
         if try_fsst(encoder, text) {
             return;
         }
