@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 use std::io;
+use std::path::PathBuf;
 
 /// The result of any call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -56,6 +57,52 @@ pub enum Error {
         call: &'static str,
         /// Its answer.
         source: io::Error,
+    },
+
+    /// A file could not be used.
+    #[error("cannot {action} {}", path.display())]
+    File {
+        /// What was being done to it.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The operating system's answer.
+        source: io::Error,
+    },
+
+    /// Another log or cache, in this process or another, has the directory open for writing.
+    #[error("{} is in use by another writer", .0.display())]
+    Locked(PathBuf),
+
+    /// A log or a disk tier takes no more writes.
+    #[error("cannot write to {}: {why}", path.display())]
+    Closed {
+        /// Its directory.
+        path: PathBuf,
+        /// The reason.
+        why: &'static str,
+    },
+
+    /// A log is damaged in a way that no crash explains.
+    #[error("{} is damaged at entry {seq}, byte {position} of data: {cause}", path.display())]
+    LogDamaged {
+        /// The log's directory.
+        path: PathBuf,
+        /// The first entry that cannot be trusted.
+        seq: u64,
+        /// Where that entry starts in the file `data`.
+        position: u64,
+        /// What is wrong there.
+        cause: String,
+    },
+
+    /// A log entry cannot be nulled or replaced.
+    #[error("cannot change entry {seq}: {why}")]
+    InvalidEdit {
+        /// The entry's number.
+        seq: u64,
+        /// The reason.
+        why: &'static str,
     },
 
     /// The caller's reader or writer failed.

@@ -43,6 +43,10 @@ mod memory;
 
 mod codec;
 
+mod storage;
+
+mod log;
+
 mod buffer;
 
 mod cache;
@@ -54,6 +58,7 @@ pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fil
 pub use cache::{Cache, CacheBuilder, Key, KeyBytes, Source, Stats};
 pub use codec::{Codec, Encoding};
 pub use error::{Error, Result};
+pub use log::{Canceller, Changes, Entries, LogEntry, OffsetLog, Repairs, Tail};
 pub use memory::{Arena, ArenaUsage, MAX_BUFFER_BYTES};
 /// The Arrow crates, in the version that this one uses.
 #[cfg(feature = "arrow")]

@@ -18,6 +18,7 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 #[test]
 fn the_budget_covers_what_the_process_holds() {
     encoders_take_no_more_heap_than_they_charge();
+    a_dictionary_goes_in_without_a_copy_of_its_keys();
     #[cfg(target_os = "linux")]
     resident_memory_follows_the_budget();
 }
@@ -29,6 +30,13 @@ fn peak_heap_of(work: impl FnOnce()) -> usize {
     let before = HEAP.allocated();
     work();
     HEAP.max_allocated() - before
+}
+
+fn a_dictionary_goes_in_without_a_copy_of_its_keys() {
+    let keys = Int8Array::from(vec![1; MIB]);
+    let array = DictionaryArray::new(keys, Arc::new(StringArray::from(vec!["unused", "used"])));
+    let buffers = BufferFactory::in_arena(&Arena::new(4 * MIB));
+    assert!(peak_heap_of(|| drop(buffers.create(&array).unwrap())) < MIB / 16);
 }
 
 fn encoders_take_no_more_heap_than_they_charge() {

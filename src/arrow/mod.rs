@@ -35,7 +35,7 @@ impl ColumnBuffer {
 
 fn contents<'a>(array: &dyn Array) -> Result<Contents<'a>> {
     let plan = pack::plan(array)?;
-    Ok(Contents::new(plan.len(), Origin::Arrow, |image| {
+    Ok(Contents::plain(plan.len(), Origin::Arrow, |image| {
         plan.write(image);
         Ok(())
     }))

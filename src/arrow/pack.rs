@@ -80,7 +80,7 @@ fn add_array(plan: &mut Plan, array: &dyn Array, rows: &Rows) -> Result<()> {
             .try_for_each(|column| add_array(plan, column, rows))?,
         DataType::Union(..) => add_union(plan, array.as_union(), rows)?,
         DataType::Dictionary(..) => downcast_dictionary_array! {
-            array => add_dictionary(plan, array, rows, nulls)?,
+            array => add_dictionary(plan, array, rows)?,
             other => return Err(types::invalid(other))
         },
         DataType::RunEndEncoded(ends, _) => match ends.data_type() {
@@ -129,14 +129,9 @@ fn add_bytes(plan: &mut Plan, kind: Kind, bytes: Buffer, chosen: Rows, nulls: Op
     });
 }
 
-fn add_numbers<T: ArrowNativeType>(
-    plan: &mut Plan,
-    kind: Kind,
-    numbers: impl IntoIterator<Item = usize>,
-    nulls: Option<NullBuffer>,
-) {
-    let bytes = Buffer::from_vec(numbers.into_iter().map(T::usize_as).collect());
-    add_bytes(plan, kind, bytes.clone(), Rows::first(bytes.len()), nulls);
+fn add_numbers<O: OffsetSizeTrait>(plan: &mut Plan, numbers: impl IntoIterator<Item = usize>) {
+    let bytes = Buffer::from_vec(numbers.into_iter().map(O::usize_as).collect());
+    add_bytes(plan, integer_kind::<O>(), bytes.clone(), Rows::first(bytes.len()), None);
 }
 
 fn add_bits(plan: &mut Plan, bits: BooleanBuffer) {
@@ -217,8 +212,8 @@ fn add_list_view<O: OffsetSizeTrait>(
     let size = |row: usize| if array.is_valid(row) { array.sizes()[row].as_usize() } else { 0 };
     let start = |row: usize| array.offsets()[row].as_usize();
     let (items, starts) = Rows::covering(rows.iter().map(|row| start(row)..start(row) + size(row)));
-    add_numbers::<O>(plan, integer_kind::<O>(), starts, None);
-    add_numbers::<O>(plan, integer_kind::<O>(), rows.iter().map(size), None);
+    add_numbers::<O>(plan, starts);
+    add_numbers::<O>(plan, rows.iter().map(size));
     add_array(plan, array.values(), &items)
 }
 
@@ -236,19 +231,28 @@ fn add_union(plan: &mut Plan, array: &UnionArray, rows: &Rows) -> Result<()> {
         own().zip(places).for_each(|((index, _), place)| moved[index] = place);
         members.push((array.child(id), used));
     }
-    add_numbers::<i32>(plan, Kind::I32, moved, None);
+    add_numbers::<i32>(plan, moved);
     members.iter().try_for_each(|(member, used)| add_array(plan, member, used))
 }
 
-fn add_dictionary<K: ArrowDictionaryKeyType>(
+fn add_dictionary<K: ArrowDictionaryKeyType<Native: Pod>>(
     plan: &mut Plan,
     array: &DictionaryArray<K>,
     rows: &Rows,
-    nulls: Option<NullBuffer>,
 ) -> Result<()> {
-    let keys: Vec<_> = rows.iter().map(|row| array.key(row)).collect();
-    let (used, keys) = Rows::used_by(&keys, array.values().len());
-    add_numbers::<K::Native>(plan, kind_of(&K::DATA_TYPE), keys, nulls);
+    let keys = rows.iter().filter_map(|row| array.key(row));
+    let (used, places) = Rows::used_by(keys, rows.len(), array.values().len());
+    let (keys, rows) = (array.keys().clone(), rows.clone());
+    plan.push(kind_of(&K::DATA_TYPE), rows.len(), move |out| {
+        // A null repeats the key before it, as in `cover_nulls`.
+        let mut place = 0;
+        for (out, row) in bytemuck::cast_slice_mut(out).iter_mut().zip(rows.iter()) {
+            if keys.is_valid(row) {
+                place = places.of(keys.value(row).as_usize());
+            }
+            *out = K::Native::usize_as(place);
+        }
+    });
     add_array(plan, array.values(), &used)
 }
 

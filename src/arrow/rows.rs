@@ -16,6 +16,22 @@ pub(super) struct Rows {
     len: usize,
 }
 
+/// Where a dictionary's values stand once the unused ones are gone.
+pub(super) enum Places {
+    Table(Vec<u32>),
+    /// The used keys, for a dictionary that has far more values than the array has rows.
+    Sorted(Vec<usize>),
+}
+
+impl Places {
+    pub(super) fn of(&self, key: usize) -> usize {
+        match self {
+            Self::Table(table) => table[key] as usize,
+            Self::Sorted(used) => used.partition_point(|&other| other < key),
+        }
+    }
+}
+
 impl FromIterator<Range<usize>> for Rows {
     /// The ranges must come in the order of their starts.
     fn from_iter<I: IntoIterator<Item = Range<usize>>>(ranges: I) -> Self {
@@ -40,18 +56,24 @@ impl Rows {
         (rows, places)
     }
 
-    /// [`Self::covering`] for a dictionary's keys, which needs no sort unless it has far more
-    /// values than there are keys.
-    pub(super) fn used_by(keys: &[Option<usize>], values: usize) -> (Self, Vec<usize>) {
-        if values > 8 * keys.len() {
-            return Self::covering(keys.iter().map(|key| key.map_or(0..0, |key| key..key + 1)));
+    /// The values that some keys of a dictionary use, and a map from a key to its place among them.
+    pub(super) fn used_by(
+        keys: impl Iterator<Item = usize>,
+        key_count: usize,
+        values: usize,
+    ) -> (Self, Places) {
+        if values > 8 * key_count {
+            let mut used: Vec<_> = keys.collect();
+            used.sort_unstable();
+            used.dedup();
+            return (used.iter().map(|&key| key..key + 1).collect(), Places::Sorted(used));
         }
-        let (mut rows, mut place_of) = (Self::default(), vec![0; values]);
-        keys.iter().flatten().for_each(|&key| place_of[key] = 1);
-        for (value, place) in place_of.iter_mut().enumerate().filter(|(_, used)| **used == 1) {
-            *place = rows.include(value..value + 1);
+        let (mut rows, mut table) = (Self::default(), vec![0; values]);
+        keys.for_each(|key| table[key] = 1);
+        for (value, place) in table.iter_mut().enumerate().filter(|(_, used)| **used == 1) {
+            *place = rows.include(value..value + 1) as u32;
         }
-        (rows, keys.iter().map(|key| key.map_or(0, |key| place_of[key])).collect())
+        (rows, Places::Table(table))
     }
 
     /// Adds a range that starts no earlier than the last, and returns the place of its first row.

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::{fmt, mem};
 
 use super::home::Encoded;
-use super::{BufferPin, Contents, Count, Home, Need, Origin, WhenFull};
+use super::{BufferPin, Contents, Count, Form, Home, Need, Origin, WhenFull};
 use crate::codec::{Frame, guess_decode_nanos};
 use crate::error::{Error, Result};
 use crate::memory::{Block, Lifetime};
@@ -98,20 +98,16 @@ impl ColumnBuffer {
         home: &Arc<Home>,
         label: &[u8],
         contents: Contents<'_>,
+        need: Need,
         when_full: WhenFull,
     ) -> Result<Self> {
-        let Contents { len, origin, write } = contents;
-        let mut bytes = home.allocate(len, Lifetime::Stored, Need::Store, when_full)?;
-        let mut node = home.allocate(label.len(), Lifetime::Stored, Need::Store, when_full)?;
-        write(&mut bytes)?;
+        let Contents { len, write } = contents;
+        let mut bytes = home.allocate(len, Lifetime::Stored, need, when_full)?;
+        let mut node = home.allocate(label.len(), Lifetime::Stored, need, when_full)?;
+        let Form { origin, compressed } = write(&mut bytes)?;
         node.copy_from_slice(label);
 
-        let frame = match origin {
-            Origin::Serialized(mark) if mark.means_compressed(&bytes) => {
-                Some(Frame::parse(&bytes)?)
-            }
-            _ => None,
-        };
+        let frame = compressed.then(|| Frame::parse(&bytes)).transpose()?;
         let (plain_len, state, worth) = match &frame {
             Some(frame) => (frame.plain_len, COMPRESSED, frame_worth(frame, len)),
             None if home.compression.is_worth_trying(len) => {
@@ -347,6 +343,22 @@ impl ColumnBuffer {
     #[inline]
     pub(crate) fn notes(&self) -> &Notes {
         &self.inner().notes
+    }
+
+    /// The same buffer at new addresses, if there is room to spare. It calls no keeper.
+    pub(crate) fn moved(&self) -> Result<Self> {
+        let Inner { home, origin, .. } = self.inner();
+        let (pin, state) = (self.pin_stored(), self.state());
+        let form = Form { origin: *origin, compressed: pin.is_compressed() };
+        let contents = Contents::new(pin.len(), |bytes| {
+            bytes.copy_from_slice(&pin);
+            Ok(form)
+        });
+        let copy = Self::create(home, self.label(), contents, Need::Spare, WhenFull::Fail)?;
+        if state == INCOMPRESSIBLE && !form.compressed {
+            copy.set_state(&copy.inner().stored.lock(), state);
+        }
+        Ok(copy)
     }
 
     pub(crate) fn handle_count(&self) -> usize {

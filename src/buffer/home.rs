@@ -28,6 +28,8 @@ pub(crate) enum Need {
     Decode,
     /// Space for compressing, which cannot itself be found by compressing.
     Encode,
+    /// Something that is not worth freeing anything for.
+    Spare,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,7 +117,8 @@ impl Home {
     ) -> Result<T> {
         loop {
             match (request(), &self.keeper) {
-                (Err(Error::Full { .. }), Some(keeper)) if keeper.relieve(bytes, need) => {}
+                (Err(Error::Full { .. }), Some(keeper))
+                    if need != Need::Spare && keeper.relieve(bytes, need) => {}
                 (outcome, _) => return outcome,
             }
         }
@@ -169,7 +172,7 @@ impl Home {
         match origin {
             _ if !self.compression.typed => Layout::Opaque,
             Origin::Plain(layout) => layout,
-            Origin::Arrow | Origin::Serialized(_) => Layout::Image,
+            Origin::Arrow => Layout::Image,
         }
     }
 

@@ -16,5 +16,5 @@ pub(crate) use home::{Count, Home, Keeper, Need, WhenFull};
 pub use pin::BufferPin;
 #[cfg(feature = "arrow")]
 pub(crate) use value::sealed::Source as ValueSource;
-pub(crate) use value::{Contents, Origin};
+pub(crate) use value::{Contents, Form, Origin};
 pub use value::{Fill, Scalar, Value};

@@ -5,8 +5,8 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
-use super::{Contents, Origin};
-use crate::codec::FrameId;
+use super::{Contents, Form, Origin};
+use crate::codec::{Frame, FrameId, Layout};
 use crate::error::{Error, Result};
 use crate::memory::MAX_BUFFER_BYTES;
 
@@ -17,7 +17,7 @@ const TRUSTED_LEN: usize = 1 << 20;
 
 /// The padding byte.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mark {
+enum Mark {
     /// SnappyData's rule reads the value rightly.
     Upstream = 0,
     /// Plain bytes that it would take for compressed, or that are too short for it.
@@ -40,7 +40,7 @@ impl Mark {
         }
     }
 
-    pub(super) fn means_compressed(self, bytes: &[u8]) -> bool {
+    fn means_compressed(self, bytes: &[u8]) -> bool {
         match self {
             Self::Upstream => upstream_takes_for_compressed(bytes),
             Self::Plain => false,
@@ -84,20 +84,24 @@ pub(super) fn read<'a>(mut reader: impl Read + 'a, on_heap: bool) -> Result<Cont
     }
     let marks = [Mark::Upstream, Mark::Plain, Mark::OwnCodec];
     let unknown = || Error::corrupt(format!("format {mark} is unknown to this version"));
-    let origin = Origin::Serialized(*marks.get(usize::from(mark)).ok_or_else(unknown)?);
+    let mark = *marks.get(usize::from(mark)).ok_or_else(unknown)?;
     let len = u32::from_be_bytes(len) as usize;
     Error::check_limit("a serialized buffer's length in bytes", len, MAX_BUFFER_BYTES)?;
 
-    let fill_from =
-        move |reader: &mut dyn Read, bytes: &mut [u8]| read_all(reader, bytes, || cut_short(len));
+    let fill_from = move |reader: &mut dyn Read, bytes: &mut [u8]| {
+        read_all(reader, bytes, || cut_short(len))?;
+        let compressed = mark.means_compressed(bytes);
+        let layout = if compressed { Frame::parse(bytes)?.layout() } else { Layout::Image };
+        Ok(Form { origin: Origin::Plain(layout), compressed })
+    };
     if on_heap && len > TRUSTED_LEN {
         let mut arrived = Vec::new();
         if reader.take(len as u64).read_to_end(&mut arrived)? < len {
             return Err(cut_short(len));
         }
-        return Ok(Contents::new(len, origin, move |bytes| fill_from(&mut &arrived[..], bytes)));
+        return Ok(Contents::new(len, move |bytes| fill_from(&mut &arrived[..], bytes)));
     }
-    Ok(Contents::new(len, origin, move |bytes| fill_from(&mut reader, bytes)))
+    Ok(Contents::new(len, move |bytes| fill_from(&mut reader, bytes)))
 }
 
 impl Contents<'_> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::serialized::Mark;
 use crate::codec::{Kind, Layout};
 use crate::error::Result;
 
@@ -36,38 +35,46 @@ pub(super) mod sealed {
     pub struct ScalarLayout(pub(super) Layout);
 }
 
-/// Writes a buffer's bytes, every one of them.
-type Writer<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<()> + 'a>;
+/// Writes a buffer's bytes, every one of them, and tells what they are.
+type Writer<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<Form> + 'a>;
 
 /// A value whose length is known and whose bytes are yet to be written.
 pub struct Contents<'a> {
     pub(crate) len: usize,
-    pub(super) origin: Origin,
     pub(super) write: Writer<'a>,
 }
 
+/// What a buffer's stored bytes are.
+#[derive(Clone, Copy)]
+pub(crate) struct Form {
+    pub(crate) origin: Origin,
+    pub(crate) compressed: bool,
+}
+
+/// What a buffer's plain bytes are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// The caller's own bytes or numbers.
+    /// Bytes that may be anything, with a hint for the codecs.
     Plain(Layout),
     /// An image that we made from a valid Arrow array, which needs no checking on the way out.
-    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only Arrow makes these"))]
     Arrow,
-    /// Bytes that were read back, and may be anything.
-    Serialized(Mark),
 }
 
 impl<'a> Contents<'a> {
-    pub(crate) fn new(
+    pub(crate) fn new(len: usize, write: impl FnOnce(&mut [u8]) -> Result<Form> + 'a) -> Self {
+        Self { len, write: Box::new(write) }
+    }
+
+    pub(crate) fn plain(
         len: usize,
         origin: Origin,
         write: impl FnOnce(&mut [u8]) -> Result<()> + 'a,
     ) -> Self {
-        Self { len, origin, write: Box::new(write) }
+        Self::new(len, move |bytes| write(bytes).map(|()| Form { origin, compressed: false }))
     }
 
     fn copy_of<T: Scalar>(values: impl AsRef<[T]> + 'a) -> Self {
-        Self::new(size_of_val(values.as_ref()), Origin::Plain(T::LAYOUT.0), move |bytes| {
+        Self::plain(size_of_val(values.as_ref()), Origin::Plain(T::LAYOUT.0), move |bytes| {
             bytes.copy_from_slice(bytemuck::cast_slice(values.as_ref()));
             Ok(())
         })
@@ -141,7 +148,7 @@ impl<'a> Fill<'a> {
         fill: impl FnOnce(&mut [T]) -> std::io::Result<()> + 'a,
     ) -> Self {
         let len = count.saturating_mul(size_of::<T>());
-        Self(Contents::new(len, Origin::Plain(T::LAYOUT.0), |bytes| {
+        Self(Contents::plain(len, Origin::Plain(T::LAYOUT.0), |bytes| {
             // The block may have held another value, which is none of this caller's business.
             bytes.fill(0);
             Ok(fill(bytemuck::cast_slice_mut(bytes))?)

@@ -143,11 +143,14 @@ impl Engine {
             .clock
             .advance(maintenance.events.add(Event::OfferedBytes, contents.len), contents.len);
         let encode = if usage.is_repeat() { Encode::Freely } else { Encode::ForRepeats };
-        maintenance.make_room(contents.len.max(1), encode);
+        let need = if maintenance.could_fit(contents.len) { Need::Store } else { Need::Spare };
+        if need == Need::Store {
+            maintenance.make_room(contents.len.max(1), encode);
+        }
 
         let when_full =
             if matches!(occasion, Occasion::Load(_)) { WhenFull::Overflow } else { WhenFull::Fail };
-        let buffer = ColumnBuffer::create(&self.home, label, contents, when_full)?;
+        let buffer = ColumnBuffer::create(&self.home, label, contents, need, when_full)?;
         if buffer.is_on_heap() {
             self.home.note(Count::HeapFallbacks);
             return Ok((buffer, false));

@@ -79,10 +79,9 @@ impl<K> Cache<K> {
     ///
     /// Both are part of every key, so one version never sees another's entries. Those of a version
     /// that is no longer read age out, or go at once if it is [invalidated](Source::invalidate).
+    /// Integers compare by value, whatever their type, and a path equals its text.
     pub fn source(&self, name: impl Key, version: impl Key) -> Source<K> {
-        // Each keeps its own length, since calls may differ in their types.
-        let [name, version] = [KeyBytes::of(&name), KeyBytes::of(&version)];
-        let identity = KeyBytes::of(&(name.as_slice(), version.as_slice()));
+        let identity = KeyBytes::behind(&[], &(KeyBytes::behind(&[], &name).as_slice(), version));
         Source::open(self.opened.owner.clone(), identity.as_slice())
     }
 
@@ -120,7 +119,7 @@ impl<K> Source<K> {
 
     #[inline]
     fn label(&self, key: impl Key) -> KeyBytes {
-        KeyBytes::of(&(self.opened.id, key))
+        KeyBytes::behind(&self.opened.id.to_le_bytes(), &key)
     }
 
     /// Removes every entry of this source. Loads that are under way will not be cached, and the
@@ -224,7 +223,7 @@ impl<K> Source<K> {
     /// Copies a value into the cache, and tells whether it was cached. To write it in place, pass
     /// a [`Fill`](crate::Fill).
     ///
-    /// It is refused only if it exceeds the budget or readers hold the room. Whatever the result,
+    /// It is refused only if it cannot fit beside what readers hold and the bookkeeping. Whatever the result,
     /// an error included, the key's old value is gone. This counts as one request, so under
     /// pressure the value is dropped, not compressed, unless it is asked for again soon.
     pub fn insert<Q: Key + ?Sized>(&self, key: &Q, value: impl Value) -> Result<bool>
@@ -245,7 +244,7 @@ impl<K> Source<K> {
 
     /// [`insert`](Self::insert) for a [serialized](ColumnBuffer::write_to) buffer, which is read
     /// straight into the cache's memory and keeps its form. Even if it is refused, the reader is
-    /// left just behind it.
+    /// left just behind it. Room is made for the length in its header, before its bytes arrive.
     pub fn insert_serialized<Q: Key + ?Sized>(&self, key: &Q, mut reader: impl Read) -> Result<bool>
     where
         K: Borrow<Q>,

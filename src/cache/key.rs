@@ -29,24 +29,43 @@ pub trait Key {
     /// Appends this key to `out`.
     fn encode(&self, out: &mut KeyBytes);
 
-    /// Appends each of `keys`. Numbers override this to do it in one copy.
-    fn encode_each(keys: &[Self], out: &mut KeyBytes)
+    /// Appends a list of keys. Bytes override this to do it in one copy.
+    fn encode_list(keys: &[Self], out: &mut KeyBytes)
     where
         Self: Sized,
     {
+        out.push_number(LIST, keys.len() as u128);
         keys.iter().for_each(|key| key.encode(out));
     }
 }
+
+/// Each part of a key begins with its kind, plus the length in bytes of the number that follows:
+/// its value, or for a list its length. So keys of different shapes never share their bytes.
+const UNSIGNED: u8 = 0x00;
+/// The number is the value's complement.
+const NEGATIVE: u8 = 0x20;
+const BYTES: u8 = 0x40;
+const LIST: u8 = 0x60;
 
 /// The bytes of a [`Key`] being encoded. They do not depend on the platform or the process.
 pub struct KeyBytes(SmallVec<[u8; 64]>);
 
 impl KeyBytes {
     #[inline]
-    pub(super) fn of(key: &impl Key) -> Self {
-        let mut bytes = Self(SmallVec::new());
+    pub(super) fn behind(prefix: &[u8], key: &impl Key) -> Self {
+        let mut bytes = Self(SmallVec::from_slice(prefix));
         key.encode(&mut bytes);
         bytes
+    }
+
+    #[inline]
+    fn push_number(&mut self, kind: u8, number: u128) {
+        let len = 16 - number.leading_zeros() as usize / 8;
+        let end = self.0.len() + 1 + len;
+        self.0.push(kind + len as u8);
+        // A copy of fixed length is faster than one of just what is needed.
+        self.0.extend_from_slice(&number.to_le_bytes());
+        self.0.truncate(end);
     }
 
     #[inline]
@@ -61,22 +80,33 @@ impl fmt::Debug for KeyBytes {
     }
 }
 
-macro_rules! numbers {
-    ($($type:ty),*) => {$(
-        impl Key for $type {
-            #[inline]
-            fn encode(&self, out: &mut KeyBytes) {
-                out.0.extend_from_slice(&self.to_le_bytes());
-            }
-
-            #[inline]
-            fn encode_each(keys: &[Self], out: &mut KeyBytes) {
-                out.0.extend_from_slice(bytemuck::cast_slice(keys));
-            }
-        }
-    )*};
+impl Key for u128 {
+    #[inline]
+    fn encode(&self, out: &mut KeyBytes) {
+        out.push_number(UNSIGNED, *self);
+    }
 }
-numbers!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
+
+impl Key for i128 {
+    #[inline]
+    fn encode(&self, out: &mut KeyBytes) {
+        let (kind, number) = if *self < 0 { (NEGATIVE, !*self) } else { (UNSIGNED, *self) };
+        out.push_number(kind, number.cast_unsigned());
+    }
+}
+
+impl Key for u8 {
+    #[inline]
+    fn encode(&self, out: &mut KeyBytes) {
+        out.push_number(UNSIGNED, (*self).into());
+    }
+
+    #[inline]
+    fn encode_list(keys: &[Self], out: &mut KeyBytes) {
+        out.push_number(BYTES, keys.len() as u128);
+        out.0.extend_from_slice(keys);
+    }
+}
 
 macro_rules! encode_as {
     ($([$($generics:tt)*] $type:ty, |$key:ident| $as:expr;)*) => {$(
@@ -90,6 +120,13 @@ macro_rules! encode_as {
     )*};
 }
 encode_as! {
+    [] u16, |key| &u128::from(*key);
+    [] u32, |key| &u128::from(*key);
+    [] u64, |key| &u128::from(*key);
+    [] i8, |key| &i128::from(*key);
+    [] i16, |key| &i128::from(*key);
+    [] i32, |key| &i128::from(*key);
+    [] i64, |key| &i128::from(*key);
     [] usize, |key| &(*key as u64);
     [] isize, |key| &(*key as i64);
     [] bool, |key| &u8::from(*key);
@@ -108,17 +145,14 @@ encode_as! {
 impl Key for Path {
     /// Paths that compare equal, such as `a/b` and `a//b`, are one key.
     fn encode(&self, out: &mut KeyBytes) {
-        let components = self.components().map(|part| part.as_os_str().as_encoded_bytes());
-        components.collect::<Vec<_>>().encode(out);
+        self.components().collect::<PathBuf>().as_os_str().as_encoded_bytes().encode(out);
     }
 }
 
 impl<T: Key> Key for [T] {
     #[inline]
     fn encode(&self, out: &mut KeyBytes) {
-        // The length keeps ("ab", "c") apart from ("a", "bc").
-        (self.len() as u32).encode(out);
-        T::encode_each(self, out);
+        T::encode_list(self, out);
     }
 }
 

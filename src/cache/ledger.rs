@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use super::index::{Hashing, Index};
 use super::load::Load;
@@ -26,9 +27,9 @@ impl Resident for ColumnBuffer {
         Usage(self.notes().usage.load(Ordering::Relaxed))
     }
 
-    fn plain_bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         // Without the overhead, empty values would never fill the window.
-        self.plain_len() + self.label().len() + 3 * ENTRY_BYTES
+        self.stored_len() + self.label().len() + 3 * ENTRY_BYTES
     }
 
     fn is_compressible(&self) -> bool {
@@ -63,6 +64,8 @@ pub(super) struct Ledger {
     /// The entries that `tables` pays for. The index keeps its size until it is told to shrink.
     paid_entries: usize,
     mean_evicted_bytes: usize,
+    /// Only removals strand memory, so without enough of them another repacking is futile.
+    pub(super) removed_since_repacking: usize,
 }
 
 /// What a caller who missed is to do.
@@ -83,6 +86,7 @@ impl Ledger {
             tables,
             paid_entries: 0,
             mean_evicted_bytes: 0,
+            removed_since_repacking: 0,
         }
     }
 
@@ -172,7 +176,7 @@ impl Ledger {
     /// Removes a resident, and remembers how much it was used.
     pub(super) fn evict(&mut self, buffer: &ColumnBuffer, capacity: usize, now: Tick) {
         let mean = self.mean_evicted_bytes;
-        self.mean_evicted_bytes = (mean * 63 + buffer.plain_bytes()) / 64;
+        self.mean_evicted_bytes = (mean * 63 + buffer.plain_len() + 3 * ENTRY_BYTES) / 64;
         if let Some(bytes) = self.history.wanted_bytes(capacity, self.mean_evicted_bytes)
             && self.tables.raise_to(self.table_bytes(self.paid_entries) + bytes).is_ok()
         {
@@ -180,6 +184,42 @@ impl Ledger {
         }
         self.history.remember(self.history_hash(buffer.label()), buffer.usage(), now);
         self.remove(buffer.label());
+    }
+
+    /// Copies the small, idle residents among some slots to wherever the arena now puts them, which
+    /// packs them onto fewer pages. Returns false past the last slot.
+    pub(super) fn repack(&mut self, slots: Range<usize>) -> bool {
+        // Larger blocks strand little.
+        const MAX_MOVED_BYTES: usize = 32 << 10;
+        let movable = |resident: &&ColumnBuffer| {
+            resident.stored_len() <= MAX_MOVED_BYTES && !resident.is_held()
+        };
+        let found: Vec<_> = self
+            .policy
+            .slots(slots.start)
+            .take(slots.len())
+            .map(|slot| slot.filter(movable).cloned())
+            .collect();
+        let more = found.len() == slots.len();
+        for old in found.into_iter().flatten() {
+            let Ok(new) = old.moved() else { continue };
+            new.notes().usage.store(old.usage().0, Ordering::Relaxed);
+            self.policy.substitute(&old, new.clone());
+            self.sources.join(new.clone());
+            self.sources.leave(&old);
+            self.index.replace(new);
+        }
+        more
+    }
+
+    /// The memory that evicting every idle resident would free.
+    pub(super) fn idle_bytes(&self) -> usize {
+        self.policy
+            .slots(0)
+            .flatten()
+            .filter(|resident| !resident.is_held())
+            .map(Resident::bytes)
+            .sum()
     }
 
     pub(super) fn adapt_to(&mut self, capacity: usize, now: Tick) {
@@ -197,6 +237,7 @@ impl Ledger {
     }
 
     fn unlink(&mut self, buffer: &ColumnBuffer) {
+        self.removed_since_repacking += 1;
         self.policy.remove(buffer);
         self.sources.leave(buffer);
         if self.policy.len() <= self.paid_entries * 3 / 4 {

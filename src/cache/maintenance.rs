@@ -86,9 +86,6 @@ impl Maintenance {
     /// Makes what room the policy allows for `incoming` bytes. The rest comes out of the headroom.
     pub(super) fn make_room(&self, incoming: usize, encode: Encode) {
         self.relax_headroom();
-        if self.room() >= incoming || incoming + self.arena.pinned() > self.arena.budget() {
-            return;
-        }
         for step in 0.. {
             let pressure = if step < SOFT_STEPS { Pressure::Soft } else { Pressure::Hard };
             if self.room() >= incoming || !self.step(self.demand(incoming, encode, false), pressure)
@@ -113,6 +110,9 @@ impl Maintenance {
                 break;
             }
         }
+        if self.arena.stored() + self.arena.stranded() > budget {
+            self.repack();
+        }
         self.arena.resize(budget)?;
         // What is left may be spread over more pages than it fills.
         while self.arena.usage().resident_bytes > budget {
@@ -124,6 +124,41 @@ impl Maintenance {
         }
         self.lower_bar();
         Ok(())
+    }
+
+    /// Whether a value could fit at all, beside what readers hold. For a large one, finding that
+    /// out by evicting would empty the cache for nothing.
+    pub(super) fn could_fit(&self, bytes: usize) -> bool {
+        let budget = self.arena.budget();
+        let held = || {
+            self.arena
+                .stored()
+                .saturating_sub(self.ledger.lock().idle_bytes())
+                .max(self.arena.pinned())
+        };
+        bytes <= self.room().max(budget / 8) || (bytes <= budget && bytes + held() <= budget)
+    }
+
+    fn repack(&self) {
+        const SLOTS_PER_LOCK: usize = 64;
+        self.ledger.lock().removed_since_repacking = 0;
+        for first in (0..).step_by(SLOTS_PER_LOCK) {
+            if !self.ledger.lock().repack(first..first + SLOTS_PER_LOCK) {
+                break;
+            }
+        }
+    }
+
+    /// Repacks, and tells so, if a good part of the budget is stranded.
+    fn repack_if_worthwhile(&self) -> bool {
+        let ledger = self.ledger.lock();
+        let due = ledger.removed_since_repacking > ledger.policy.len() / 4;
+        drop(ledger);
+        let worthwhile = due && self.arena.stranded() > self.arena.budget() / 8;
+        if worthwhile {
+            self.repack();
+        }
+        worthwhile
     }
 
     /// Lets every compressed buffer ask again to be plain, because room may have come free.
@@ -233,13 +268,16 @@ impl Keeper for Maintenance {
     fn relieve(&self, bytes: usize, need: Need) -> bool {
         let budget = self.arena.budget();
         // Emptying the cache for something that cannot fit anyway would help nobody.
-        if bytes > budget - budget / MIN_HEADROOM_SHARE || bytes + self.arena.pinned() > budget {
+        if bytes + self.arena.pinned() > budget {
             return false;
+        }
+        if self.repack_if_worthwhile() {
+            return true;
         }
         let encode = match need {
             Need::Store => Encode::ForRepeats,
             Need::Decode => Encode::Freely,
-            Need::Encode => Encode::Never,
+            Need::Encode | Need::Spare => Encode::Never,
         };
         let relieved = self.step(self.demand(bytes, encode, true), Pressure::Hard);
         // One outsized value says nothing of what is usually needed.

@@ -44,7 +44,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn from_tag(tag: u8) -> Result<Self> {
+    pub(crate) fn from_tag(tag: u8) -> Result<Self> {
         use Kind::*;
         let kinds = [
             Bytes, I8, U8, I16, U16, I32, U32, I64, I128, I256, F32, F64, Offsets32, Offsets64,

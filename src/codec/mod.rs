@@ -81,7 +81,11 @@ pub(crate) fn compress(
     frame.extend((-(id as i32)).to_le_bytes());
     frame.extend((plain.len() as u32).to_le_bytes());
     match columns {
-        Some(columns) => cascade::encode(&columns, codec, grant, frame),
+        Some(columns) => cascade::encode(&columns, codec, grant, frame).map(|mut frame| {
+            // One long string, repeated, would otherwise look like a false length.
+            frame.resize(frame.len().max(plain.len().div_ceil(id.max_expansion())), 0);
+            frame
+        }),
         None => {
             codec.compress(plain, &mut frame);
             Some(frame)
@@ -147,6 +151,16 @@ impl<'a> Frame<'a> {
 
     pub(crate) fn encoding(&self) -> Encoding {
         self.summary.encoding
+    }
+
+    /// What its plain bytes hold, as far as the frame tells.
+    pub(crate) fn layout(&self) -> Layout {
+        let kind = self
+            .body
+            .first()
+            .filter(|_| self.id == FrameId::Cascade)
+            .and_then(|&tag| Kind::from_tag(tag).ok());
+        kind.map_or(Layout::Image, Layout::Values)
     }
 
     /// The length of the `scratch` that [`Self::decompress`] needs.

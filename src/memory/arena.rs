@@ -11,7 +11,7 @@ use super::slabs::MAX_SLOT_BYTES;
 use super::{Extent, pages};
 use crate::error::{Error, Result};
 use crate::sync::hint::AtomicUsize;
-use crate::sync::{Arc, CachePadded, Mutex, Ordering, Tally, ThreadLocal};
+use crate::sync::{Arc, CachePadded, Mutex, Ordering, PerThread, Tally};
 
 const STASH_BLOCKS: usize = 6;
 /// A stashed block serves requests down to this fraction of its size.
@@ -34,7 +34,7 @@ struct Shared {
     budget: AtomicUsize,
     /// The part of `used` that is brief: copies, scratch space and the stashes.
     brief: AtomicUsize,
-    stashes: ThreadLocal<CachePadded<Stash>>,
+    stashes: PerThread<Stash>,
     gauges: Tally<3>,
 }
 
@@ -122,6 +122,11 @@ impl Arena {
         self.0.used.load(Ordering::Relaxed).saturating_sub(self.0.brief.load(Ordering::Relaxed))
     }
 
+    /// The free bytes that share their pages with blocks in use, and so cannot be given back.
+    pub(crate) fn stranded(&self) -> usize {
+        self.with_pool(|pool| pool.stranded())
+    }
+
     /// The bytes within the budget that no eviction can free, because pins hold them.
     pub(crate) fn pinned(&self) -> usize {
         self.gauge(Gauge::Pinned).saturating_sub(self.gauge(Gauge::Overflow))
@@ -171,7 +176,7 @@ impl Arena {
     }
 
     fn unstash(&self, len: usize) -> Option<Extent> {
-        let mut stash = self.0.stashes.get()?.lock();
+        let mut stash = self.0.stashes.own()?.lock();
         let fits = len..=len.saturating_mul(STASH_STRETCH);
         let newest = stash.iter().rposition(|extent| fits.contains(&extent.len))?;
         self.lower(Gauge::Stashed, stash[newest].len);
@@ -180,7 +185,7 @@ impl Arena {
 
     /// Keeps a block for this thread, and returns whichever block does not fit in its stash.
     fn stash(&self, extent: Extent) -> Option<Extent> {
-        let mut stash = self.0.stashes.get_or_default().lock();
+        let Some(mut stash) = self.0.stashes.own().map(Stash::lock) else { return Some(extent) };
         // Read under the lock, so that a shrink either drains this block or is seen here.
         let budget = self.budget();
         let shrinking = self.0.used.load(Ordering::Relaxed) > budget;
@@ -194,7 +199,7 @@ impl Arena {
     }
 
     fn drain_stashes(&self) {
-        for stash in &self.0.stashes {
+        for stash in self.0.stashes.iter() {
             let extents = std::mem::take(&mut *stash.lock());
             for extent in extents {
                 self.lower(Gauge::Stashed, extent.len);

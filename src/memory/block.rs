@@ -20,6 +20,7 @@ use std::ptr::{self, NonNull};
 use std::{io, slice};
 
 use super::arena::{Gauge, Lifetime};
+use super::pages::Region;
 use super::slabs::MAX_SLOT_BYTES;
 use super::{ALIGN, Arena, Extent, MAX_BUFFER_BYTES};
 use crate::error::{Error, Result};
@@ -34,6 +35,9 @@ const OVERFLOWED: u64 = (OWNER | PIN) << 31;
 const SPAN_UNIT: usize = 16;
 const ON_HEAP: u32 = 1;
 const BRIEF: u32 = 2;
+/// Heap blocks this large are mapped. The allocator would write every page to align and zero them,
+/// before a frame that lies about its length had been found out.
+const MAPPED_HEAP_BYTES: usize = 16 << 20;
 
 /// Where a range came from and how to give it back. It is packed because every entry has two.
 struct Lease {
@@ -85,8 +89,12 @@ impl<H> Space<H> {
     /// Heap bytes, shown as overflow of the arena that should have held them, if any.
     pub(crate) fn on_heap(len: usize, overflow_of: Option<&Arena>) -> Result<Self> {
         let span = Self::span_for(len)?;
-        // SAFETY: The layout is not empty, because the span includes the control.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(heap_layout(span)) });
+        let start = NonNull::new(if span >= MAPPED_HEAP_BYTES {
+            ptr::with_exposed_provenance_mut(Region::map(span)?.leak().start)
+        } else {
+            // SAFETY: The layout is not empty, because the span includes the control.
+            unsafe { alloc::alloc_zeroed(heap_layout(span)) }
+        });
         let source = io::ErrorKind::OutOfMemory.into();
         let start = start.ok_or(Error::System { call: "heap allocation", source })?;
         if let Some(arena) = overflow_of {
@@ -154,15 +162,21 @@ impl<H> DerefMut for Space<H> {
 impl<H> Drop for Space<H> {
     fn drop(&mut self) {
         let span = self.lease.span();
+        let extent = Extent { start: self.start.addr().get(), len: span };
         match &self.lease.arena {
             Some(arena) if !self.lease.has(ON_HEAP) => {
                 let lifetime =
                     if self.lease.has(BRIEF) { Lifetime::Brief } else { Lifetime::Stored };
-                arena.put(Extent { start: self.start.addr().get(), len: span }, lifetime);
+                arena.put(extent, lifetime);
             }
             overflow_of => {
-                // SAFETY: `on_heap` allocated `start` with this layout, and we are its last owner.
-                unsafe { alloc::dealloc(self.start.as_ptr(), heap_layout(span)) };
+                if span >= MAPPED_HEAP_BYTES {
+                    // SAFETY: `on_heap` leaked a region of this extent, and we are its last owner.
+                    drop(unsafe { Region::reclaim(extent) });
+                } else {
+                    // SAFETY: `on_heap` allocated `start` with this layout, and we are its last owner.
+                    unsafe { alloc::dealloc(self.start.as_ptr(), heap_layout(span)) };
+                }
                 if let Some(arena) = overflow_of {
                     arena.lower(Gauge::Overflow, span);
                 }

@@ -36,6 +36,18 @@ impl Region {
     pub(super) fn extent(&self) -> Extent {
         self.0
     }
+
+    /// Leaves the mapping to the caller.
+    pub(super) fn leak(self) -> Extent {
+        std::mem::ManuallyDrop::new(self).0
+    }
+
+    /// # Safety
+    ///
+    /// `extent` must have come from [`Self::leak`], and nothing may refer to its bytes any more.
+    pub(super) unsafe fn reclaim(extent: Extent) -> Self {
+        Self(extent)
+    }
 }
 
 impl Drop for Region {

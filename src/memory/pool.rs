@@ -60,6 +60,10 @@ impl Pool {
         self.block_bytes + self.charged_bytes + self.record_bytes()
     }
 
+    pub(super) fn stranded(&self) -> usize {
+        self.resident_bytes - self.block_bytes - self.warm.whole_page_bytes()
+    }
+
     pub(super) fn peak(&self) -> usize {
         self.peak_bytes
     }

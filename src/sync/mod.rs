@@ -4,6 +4,7 @@
 //! protocol for loom's. Statistics and policy hints decide nothing about correctness, so they stay
 //! on real atomics ([`hint`], [`Tally`]) and do not multiply the schedules that loom explores.
 
+mod per_thread;
 #[cfg_attr(colcache_loom, path = "modelled.rs")]
 #[cfg_attr(not(colcache_loom), path = "native.rs")]
 mod primitives;
@@ -14,11 +15,13 @@ pub(crate) use std::sync::atomic::Ordering;
 
 pub(crate) use crossbeam::channel;
 pub(crate) use crossbeam::utils::CachePadded;
-pub(crate) use primitives::{AtomicI16, AtomicU64, Mutex, MutexGuard, Set, Signal, Witness, fence};
+pub(crate) use per_thread::PerThread;
+pub(crate) use primitives::{
+    AtomicI16, AtomicU64, Mutex, MutexGuard, RwLock, Set, Signal, Witness, fence,
+};
 pub(crate) use tally::Tally;
-pub(crate) use thread_local::ThreadLocal;
 
 /// Atomics whose value may be read late or lost in a race without harm.
 pub(crate) mod hint {
-    pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 }

@@ -26,6 +26,22 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);
+
+impl<T> RwLock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::sync::RwLock::new(value))
+    }
+
+    pub(crate) fn read(&self) -> loom::sync::RwLockReadGuard<'_, T> {
+        self.0.read().expect(UNPOISONED)
+    }
+
+    pub(crate) fn write(&self) -> loom::sync::RwLockWriteGuard<'_, T> {
+        self.0.write().expect(UNPOISONED)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Signal(loom::sync::Condvar);
 

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash};
 pub(crate) use std::sync::atomic::{AtomicI16, AtomicU64, fence};
 
 use dashmap::{DashMap, Entry};
-pub(crate) use parking_lot::{Mutex, MutexGuard};
+pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
 
 /// A condition variable.
 #[derive(Default)]

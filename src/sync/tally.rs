@@ -1,31 +1,47 @@
 //! Counters that many threads raise without sharing a cache line or locking the bus.
 
 use super::hint::AtomicU64;
-use super::{CachePadded, Ordering, ThreadLocal};
+use super::{Ordering, PerThread};
 
 /// `N` counters, kept per thread and summed on demand.
 #[derive(Default)]
-pub(crate) struct Tally<const N: usize>(ThreadLocal<CachePadded<TallyRow<N>>>);
+pub(crate) struct Tally<const N: usize> {
+    own: PerThread<Counters<N>>,
+    /// For threads that are ending.
+    shared: Counters<N>,
+}
 
-/// One thread's share of a [`Tally`].
-pub(crate) struct TallyRow<const N: usize>([AtomicU64; N]);
+struct Counters<const N: usize>([AtomicU64; N]);
+
+impl<const N: usize> Default for Counters<N> {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; N])
+    }
+}
+
+/// One thread's share of a [`Tally`]. It must not be handed to another thread.
+pub(crate) struct TallyRow<'a, const N: usize> {
+    counters: &'a Counters<N>,
+    is_own: bool,
+}
 
 impl<const N: usize> Tally<N> {
-    /// The calling thread's row. It must not be handed to another thread.
     #[inline]
-    pub(crate) fn row(&self) -> &TallyRow<N> {
-        self.0.get_or(|| CachePadded::new(TallyRow([const { AtomicU64::new(0) }; N])))
+    pub(crate) fn row(&self) -> TallyRow<'_, N> {
+        let own = self.own.own();
+        TallyRow { counters: own.unwrap_or(&self.shared), is_own: own.is_some() }
     }
 
     /// The sum over all threads, past and present.
     pub(crate) fn total(&self, counter: usize) -> u64 {
-        let shares = self.0.iter().map(|row| row.0[counter].load(Ordering::Relaxed));
+        let shares =
+            self.own.iter().chain([&self.shared]).map(|row| row.0[counter].load(Ordering::Relaxed));
         // Rows are read one by one, so a gauge's fall can be seen before the rise that it undoes.
         shares.fold(0, u64::wrapping_add).cast_signed().max(0).cast_unsigned()
     }
 }
 
-impl<const N: usize> TallyRow<N> {
+impl<const N: usize> TallyRow<'_, N> {
     /// Raises a counter and returns this thread's share as it was before.
     #[inline]
     pub(crate) fn add(&self, counter: usize, amount: usize) -> u64 {
@@ -39,9 +55,13 @@ impl<const N: usize> TallyRow<N> {
 
     #[inline]
     fn shift(&self, counter: usize, amount: u64) -> u64 {
-        // Only the owning thread writes, so a load and a store lose nothing.
-        let before = self.0[counter].load(Ordering::Relaxed);
-        self.0[counter].store(before.wrapping_add(amount), Ordering::Relaxed);
+        let counter = &self.counters.0[counter];
+        if !self.is_own {
+            return counter.fetch_add(amount, Ordering::Relaxed);
+        }
+        // Only this thread writes, so a load and a store lose nothing.
+        let before = counter.load(Ordering::Relaxed);
+        counter.store(before.wrapping_add(amount), Ordering::Relaxed);
         before
     }
 }

@@ -210,3 +210,11 @@ fn nesting_past_the_limit_is_refused() {
 fn bytes_that_are_no_array_are_the_wrong_type() {
     assert!(matches!(ColumnBuffer::new([1i64, 2]).unwrap().to_arrow(), Err(Error::WrongType(_))));
 }
+
+#[test]
+fn one_long_string_repeated_compresses_past_the_expansion_limit() {
+    let array: ArrayRef = Arc::new(StringArray::from_iter_values(vec!["x".repeat(3000); 8192]));
+    let buffer = on_heap(eager()).create(&array).unwrap();
+    assert!(buffer.fetch(Fetch::Compress).unwrap().len() < KIB);
+    assert_eq!(&buffer.to_arrow().unwrap(), &array);
+}

@@ -189,3 +189,61 @@ fn decompress_if_in_memory_leaves_compressed_what_cannot_stay_plain() {
     assert!(!buffer.fetch(Fetch::DecompressIfInMemory).unwrap().is_compressed());
     assert_eq!((buffer.compression_state(), cache.stats().decompressions_replaced), (1, 1));
 }
+
+#[test]
+fn a_source_is_named_by_value_whatever_the_types() {
+    let cache = cache(MIB);
+    cache.source(Path::new("a/b"), 300u64).insert(&0, b"x").unwrap();
+    assert!(cache.source("a/b", 300i16).get(&0).is_some());
+    assert!(
+        cache.source("a/b", -301).get(&0).is_none()
+            && cache.source(("a/b", 300), ()).get(&0).is_none()
+    );
+}
+
+#[test]
+fn a_thread_may_drop_pins_and_caches_as_it_ends() {
+    type Held = (BufferPin, ColumnBuffer, Cache<u64>);
+    thread_local!(static HELD: std::cell::Cell<Option<Held>> = const { std::cell::Cell::new(None) });
+    let cache = cache(MIB);
+    let shared = cache.clone();
+    let hold = move || {
+        HELD.set(None);
+        let buffer = load(&shared, 0, 64 * KIB);
+        HELD.set(Some((buffer.fetch(Fetch::Compress).unwrap(), buffer, shared)));
+    };
+    std::thread::spawn(hold).join().unwrap();
+    assert_empties(&cache);
+}
+
+#[test]
+fn small_values_survive_a_modest_shrink_and_make_way_for_large_ones() {
+    for len in [100, 1000, 2000, 9000] {
+        let cache = cache(16 * MIB);
+        let keys = 0..(16 * MIB / len) as u64;
+        keys.clone().for_each(|key| _ = cache.insert(&key, noise(len, key)));
+        let before = cache.stats().entries;
+        cache.resize(12 * MIB).unwrap();
+        assert!(cache.stats().entries > before * 2 / 3, "{len}: {before}, then {}", cache.stats());
+
+        keys.clone().filter(|key| key % 20 != 0).for_each(|key| _ = cache.remove(&key));
+        (1 << 40..).take(200).for_each(|key| _ = cache.insert(&key, noise(64 * KIB, key)));
+        assert!(cache.stats().plain_bytes > 9 * MIB as u64, "{len}: {}", cache.stats());
+        let intact = |key| {
+            cache.get(&key).map(|found| assert_eq!(*found.retain().unwrap(), noise(len, key)))
+        };
+        assert!(keys.filter_map(intact).count() > before / 40);
+        assert_empties(&cache);
+    }
+}
+
+#[test]
+fn a_value_that_cannot_fit_evicts_nothing_and_one_that_can_is_cached() {
+    let cache = cache(16 * MIB);
+    let held = load(&cache, 0, 9 * MIB);
+    (1..100).for_each(|key| _ = load(&cache, key, 32 * KIB));
+    assert!(!cache.insert(&100, noise(8 * MIB, 1)).unwrap());
+    assert_eq!(cache.stats().entries, 100);
+    drop(held);
+    assert!(cache.insert(&100, noise(16 * MIB * 97 / 100, 1)).unwrap());
+}

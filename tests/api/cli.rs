@@ -99,6 +99,7 @@ fn a_bad_file_gets_one_line_that_names_it_and_the_cause() {
         write(name, &fs::read(path).unwrap()[..5000]);
     }
     write("empty", b"");
+    write("boast.arrows", b"\xff\xff\xff\xff\xff\xff\xff\x3fabc");
     write("table.csv", b"a,b\n1,2\n");
     fs::create_dir(dir.path().join("folder")).unwrap();
     let cases = [
@@ -109,6 +110,7 @@ fn a_bad_file_gets_one_line_that_names_it_and_the_cause() {
         ("cut.parquet", "truncated"),
         ("cut.arrow", "truncated"),
         ("cut.arrows", "truncated"),
+        ("boast.arrows", "do not fit"),
     ];
     for (name, cause) in cases {
         let output = run(&["scan"], &[&good[0], &dir.path().join(name)]);

@@ -130,3 +130,12 @@ fn bad_headers_are_refused_by_name() {
     assert!(message(&lz4(1 << 31, b"\x10a")).contains("at most 2147483647"));
     assert!(message(&lz4(2, b"\x10a")).contains("gave 1 bytes of 2"));
 }
+
+#[test]
+fn compressed_numbers_keep_their_type() {
+    let buffer = on_heap(eager()).create((0..8192).collect::<Vec<i64>>()).unwrap();
+    let compressed = buffer.fetch(Fetch::Compress).unwrap();
+    let read_back = on_heap(eager()).read_from(&serialize(&buffer)[..]).unwrap();
+    read_back.retain().unwrap();
+    assert_eq!(*read_back.fetch(Fetch::Compress).unwrap(), *compressed);
+}

@@ -19,6 +19,8 @@ use colcache::arrow_schema::{ArrowError, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
+use crate::ipc_check;
+
 pub const CHUNK_ROWS: usize = 8192;
 
 pub struct Input {
@@ -44,7 +46,7 @@ pub struct Part {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        naming(path, || {
+        catching(|| {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
             let version = (
@@ -60,12 +62,14 @@ impl Input {
                     (footer.schema().clone(), Format::Parquet(footer))
                 }
                 [b'A', b'R', b'R', b'O', b'W', b'1'] => {
-                    let reader = FileReader::try_new(file, None)
-                        .context("a truncated or unreadable Arrow file")?;
+                    let reader = ipc_check::file(&file, metadata.len())
+                        .and_then(|()| Ok(FileReader::try_new(file, None)?));
+                    let reader = reader.context("a truncated or unreadable Arrow file")?;
                     (reader.schema(), Format::IpcFile { batches: reader.num_batches() })
                 }
                 [0xff, 0xff, 0xff, 0xff, ..] => {
-                    let reader = StreamReader::try_new(File::open(path)?, None);
+                    let reader = ipc_check::stream(&file, metadata.len())
+                        .and_then(|()| Ok(StreamReader::try_new(File::open(path)?, None)?));
                     (
                         reader.context("a truncated or unreadable Arrow stream")?.schema(),
                         Format::IpcStream,
@@ -125,7 +129,7 @@ impl<'a> Reader<'a> {
         while self.chunks_read <= index {
             // Freed first, so that the next chunk can reuse its memory.
             self.chunk = None;
-            self.chunk = naming(&input.path, || self.next_chunk(input, part))?;
+            self.chunk = catching(|| self.next_chunk(input, part))?;
             self.chunks_read += 1;
         }
         Ok(self.chunk.as_ref().map(RecordBatch::columns))
@@ -186,9 +190,9 @@ impl<'a> Reader<'a> {
 
 thread_local!(static IN_READER: Cell<bool> = const { Cell::new(false) });
 
-/// Runs a step of reading, and names the file in its error. The Arrow crates panic on some damaged
+/// Runs a step of reading. The Arrow crates panic on some damaged
 /// files, which is an error like any other here.
-fn naming<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
+fn catching<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     IN_READER.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     IN_READER.set(false);
@@ -199,10 +203,10 @@ fn naming<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
             text.or(payload.downcast_ref().copied()).unwrap_or("no cause given")
         ))
     };
-    outcome.unwrap_or_else(from_panic).with_context(|| path.display().to_string())
+    outcome.unwrap_or_else(from_panic)
 }
 
-/// Keeps the panics that [`naming`] turns into errors from being printed as well.
+/// Keeps the panics that [`catching`] turns into errors from being printed as well.
 pub fn quiet_reader_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

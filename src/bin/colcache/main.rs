@@ -2,6 +2,7 @@
 
 mod budget;
 mod input;
+mod ipc_check;
 mod lineitem;
 mod measure;
 mod report;

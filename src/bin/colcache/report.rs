@@ -35,6 +35,7 @@ pub fn printable(text: &str) -> String {
 #[derive(Clone, Copy, Default)]
 pub struct Column {
     pub logical_bytes: u64,
+    pub largest_chunk_bytes: u64,
     pub compressed_bytes: u64,
     pub encoding: Encoding,
 }
@@ -42,6 +43,7 @@ pub struct Column {
 impl AddAssign for Column {
     fn add_assign(&mut self, other: Self) {
         self.logical_bytes += other.logical_bytes;
+        self.largest_chunk_bytes = self.largest_chunk_bytes.max(other.largest_chunk_bytes);
         self.compressed_bytes += other.compressed_bytes;
         self.encoding = self.encoding | other.encoding;
     }
@@ -95,6 +97,7 @@ impl<'a> Columns<'a> {
 #[derive(Serialize)]
 pub struct Report {
     logical_bytes: u64,
+    largest_chunk_bytes: u64,
     budget_bytes: usize,
     peak_cache_bytes: usize,
     /// Logical bytes over compressed bytes. Absent without a cache.
@@ -166,6 +169,7 @@ impl Report {
         });
         Self {
             logical_bytes: total.logical_bytes,
+            largest_chunk_bytes: total.largest_chunk_bytes,
             budget_bytes,
             peak_cache_bytes,
             ratio: total.ratio(),
@@ -246,6 +250,16 @@ impl fmt::Display for Report {
                 (size(self.budget_bytes as u64), size(self.peak_cache_bytes as u64));
             write!(f, ", ratio {}; budget {budget}, peak {peak}", ratio(self.ratio))?;
         }
-        f.write_str(if self.verified { "; every read verified" } else { "" })
+        f.write_str(if self.verified { "; every read verified" } else { "" })?;
+        let enough = (20 * self.largest_chunk_bytes).min(self.logical_bytes);
+        if self.ratio.is_some() && (self.budget_bytes as u64) < enough {
+            let largest = size(self.largest_chunk_bytes);
+            write!(
+                f,
+                "\nChunks of up to {largest} leave this budget little room. Try {} or more.",
+                size(enough)
+            )?;
+        }
+        Ok(())
     }
 }

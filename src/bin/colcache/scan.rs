@@ -35,7 +35,10 @@ struct Job<'a> {
 }
 
 pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
-    let inputs = files.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
+    let inputs = files
+        .iter()
+        .map(|path| Input::open(path).with_context(|| path.display().to_string()))
+        .collect::<Result<Vec<_>>>()?;
     let parts =
         inputs.iter().flat_map(|input| input.parts().into_iter().map(move |part| (input, part)));
     let mut jobs: Vec<_> =
@@ -95,8 +98,9 @@ fn for_each<'a, T: Send>(
             && let Some(job) = jobs.get(index)
         {
             reader.rewind();
-            let result = work(job, &mut reader)
-                .inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))?;
+            let result =
+                work(job, &mut reader).with_context(|| job.input.path.display().to_string());
+            let result = result.inspect_err(|_| next.store(jobs.len(), Ordering::Relaxed))?;
             results.push((index, result));
             bar.inc(1);
         }
@@ -118,20 +122,20 @@ fn for_each<'a, T: Send>(
 
 /// Counts a part's chunks, and its columns' logical bytes.
 fn survey<'a>(job: &Job<'a>, reader: &mut Reader<'a>) -> Result<(usize, Vec<Column>)> {
-    let (mut chunks, mut measures) = (0, vec![Measure::default(); job.part.columns.len()]);
+    let (mut chunks, mut columns) = (0, vec![Column::default(); job.part.columns.len()]);
     while let Some(arrays) = reader.chunk(job.input, &job.part, chunks)? {
-        let measured =
-            measures.iter_mut().zip(arrays).try_for_each(|(measure, array)| measure.add(array));
-        measured.with_context(|| job.input.path.display().to_string())?;
+        for (column, array) in columns.iter_mut().zip(arrays) {
+            let mut measure = Measure::default();
+            measure.add(array)?;
+            *column += Column {
+                logical_bytes: measure.bytes,
+                largest_chunk_bytes: measure.bytes,
+                ..Column::default()
+            };
+        }
         chunks += 1;
     }
-    Ok((
-        chunks,
-        measures
-            .iter()
-            .map(|measure| Column { logical_bytes: measure.bytes, ..Column::default() })
-            .collect(),
-    ))
+    Ok((chunks, columns))
 }
 
 fn read<'a>(job: &Job<'a>, reader: &mut Reader<'a>, verify: bool) -> Result<u64> {
@@ -143,16 +147,12 @@ fn read<'a>(job: &Job<'a>, reader: &mut Reader<'a>, verify: bool) -> Result<u64>
         };
         let key = (job.part.group as u32, chunk as u32, column as u32);
         let buffer = source.get_or_load(&key, || job.decode(reader, chunk, column));
-        let array = buffer.with_context(|| job.input.path.display().to_string())?.to_arrow()?;
+        let array = buffer?.to_arrow()?;
         measure.add(&array)?;
         if verify {
             let name = job.input.schema.field(column).name();
             let same = array.to_data() == job.decode(reader, chunk, column)?.to_data();
-            ensure!(
-                same,
-                "{}: the cache changed chunk {chunk} of column '{name}'",
-                job.input.path.display()
-            );
+            ensure!(same, "the cache changed chunk {chunk} of column '{name}'");
         }
     }
     Ok(measure.sum)
@@ -164,9 +164,9 @@ fn describe<'a>(job: &Job<'a>, reader: &mut Reader<'a>) -> Result<Vec<Column>> {
     for (chunk, column) in job.cells() {
         let pin = ColumnBuffer::new(job.decode(reader, chunk, column)?)?.fetch(Fetch::Compress)?;
         let share = Column {
-            logical_bytes: 0,
             compressed_bytes: pin.len() as u64,
             encoding: pin.encoding(),
+            ..Column::default()
         };
         columns[column - job.part.columns.start] += share;
     }
@@ -184,8 +184,6 @@ impl<'a> Job<'a> {
         let array = reader
             .chunk(self.input, &self.part, chunk)?
             .and_then(|all| all.get(column - self.part.columns.start));
-        array.cloned().with_context(|| {
-            format!("{}: the file changed while it was read", self.input.path.display())
-        })
+        array.cloned().context("the file changed while it was read")
     }
 }

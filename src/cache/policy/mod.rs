@@ -24,8 +24,8 @@ const MAX_PROBES: usize = 1024;
 /// A cached value, as the policy sees it.
 pub(super) trait Resident: Clone {
     fn usage(&self) -> Usage;
-    /// Constant for as long as it is resident.
-    fn plain_bytes(&self) -> usize;
+    /// The memory that it takes in its present form.
+    fn bytes(&self) -> usize;
     /// Whether it is plain and might compress.
     fn is_compressible(&self) -> bool;
     /// Decoding time saved by being plain, per extra byte, in any unit.
@@ -93,6 +93,15 @@ impl<R: Resident> Policy<R> {
 
     pub(super) fn remove(&mut self, resident: &R) {
         self.roster.remove(resident);
+    }
+
+    pub(super) fn substitute(&mut self, old: &R, new: R) {
+        self.roster.substitute(old, new);
+    }
+
+    /// Every resident, and some gaps, from the `skip`th on. Changes in between may shuffle them.
+    pub(super) fn slots(&self, skip: usize) -> impl Iterator<Item = Option<&R>> {
+        self.roster.slots(skip)
     }
 
     /// Notes that a resident has become compressed, or has proved that it cannot be.
@@ -198,8 +207,7 @@ impl<R: Resident> Policy<R> {
         let reserved = capacity / WINDOWS_PER_CAPACITY;
         while self.is_window_full(capacity, incoming)
             && let Some(oldest) = self.roster.oldest_newcomer()
-            && used + oldest.plain_bytes() + reserved
-                <= capacity.saturating_add(self.roster.window_bytes)
+            && used + oldest.bytes() + reserved <= capacity.saturating_add(self.roster.window_bytes)
         {
             let oldest = oldest.clone();
             self.roster.move_to(

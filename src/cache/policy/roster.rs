@@ -22,7 +22,8 @@ pub(super) enum List {
 }
 
 pub(super) struct Roster<R> {
-    window: VecDeque<Option<R>>,
+    /// With each one's size when it entered.
+    window: VecDeque<Option<(R, usize)>>,
     /// The position of the window's front, which wraps.
     window_start: usize,
     window_gaps: usize,
@@ -46,7 +47,7 @@ impl<R: Resident> Roster<R> {
     }
 
     pub(super) fn oldest_newcomer(&self) -> Option<&R> {
-        self.window.front()?.as_ref()
+        self.window.front()?.as_ref().map(|(resident, _)| resident)
     }
 
     pub(super) fn list_of(resident: &R) -> Option<List> {
@@ -59,8 +60,9 @@ impl<R: Resident> Roster<R> {
         match list {
             List::Window => {
                 resident.set_place(place(list, self.window_start + self.window.len()));
-                self.window_bytes += resident.plain_bytes();
-                self.window.push_back(Some(resident));
+                let bytes = resident.bytes();
+                self.window_bytes += bytes;
+                self.window.push_back(Some((resident, bytes)));
             }
             List::Plain | List::Settled => {
                 let residents = self.admitted(list);
@@ -91,14 +93,39 @@ impl<R: Resident> Roster<R> {
         }
     }
 
+    /// Puts `new` in the place of `old`.
+    pub(super) fn substitute(&mut self, old: &R, new: R) {
+        let position = old.place() as usize & POSITION_MASK;
+        new.set_place(old.place());
+        match Self::list_of(old) {
+            Some(List::Window) => {
+                let slot =
+                    &mut self.window[position.wrapping_sub(self.window_start) & POSITION_MASK];
+                *slot = slot.take().map(|(_, bytes)| (new, bytes));
+            }
+            Some(list) => self.admitted(list)[position] = new,
+            None => {}
+        }
+        old.set_place(0);
+    }
+
+    /// The slots of all three lists, from this one on. A gap in the window is `None`.
+    pub(super) fn slots(&self, skip: usize) -> impl Iterator<Item = Option<&R>> {
+        let window = self.window.iter().map(|slot| slot.as_ref().map(|(resident, _)| resident));
+        let mut admitted = self.settled.iter().chain(&self.plain);
+        let beyond = skip.saturating_sub(self.settled.len() + self.plain.len());
+        skip.checked_sub(1).and_then(|last| admitted.nth(last));
+        admitted.map(Some).chain(window.skip(beyond))
+    }
+
     fn admitted(&mut self, list: List) -> &mut Vec<R> {
         if list == List::Plain { &mut self.plain } else { &mut self.settled }
     }
 
     fn remove_newcomer(&mut self, position: usize) -> Option<R> {
-        let removed =
+        let (removed, bytes) =
             self.window[position.wrapping_sub(self.window_start) & POSITION_MASK].take()?;
-        self.window_bytes -= removed.plain_bytes();
+        self.window_bytes -= bytes;
         self.window_gaps += 1;
         while self.window.pop_front_if(|slot| slot.is_none()).is_some() {
             self.window_start = (self.window_start + 1) & POSITION_MASK;
@@ -107,7 +134,8 @@ impl<R: Resident> Roster<R> {
         if self.window_gaps > self.window_len() {
             self.window.retain(Option::is_some);
             self.window_gaps = 0;
-            for (position, resident) in (self.window_start..).zip(self.window.iter().flatten()) {
+            for (position, (resident, _)) in (self.window_start..).zip(self.window.iter().flatten())
+            {
                 resident.set_place(place(List::Window, position));
             }
         }

@@ -163,7 +163,8 @@ pub(super) fn decode(body: &[u8], plain: &mut [u8], scratch: &mut [u8]) -> Resul
             decode_values(&mut decoder, kind, plain, scratch)?;
         }
     }
-    decoder.finish()
+    // Only padding may follow.
+    if decoder.rest().iter().all(|&byte| byte == 0) { Ok(()) } else { decoder.finish() }
 }
 
 /// The segments, with each one of offsets or views joined to the text that it indexes.
