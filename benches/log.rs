@@ -28,7 +28,7 @@ fn time<S>(entries: usize, mut prepare: impl FnMut() -> S, mut run: impl FnMut(&
 }
 
 fn report(case: &str, ours: f64, baseline: &str, theirs: f64) {
-    println!("  {case:16} {ours:7.0} ns   {baseline:14} {theirs:7.0} ns   {:5.2}x", theirs / ours);
+    println!("  {case:18} {ours:7.0} ns   {baseline:14} {theirs:7.0} ns   {:5.2}x", theirs / ours);
 }
 
 /// Each starts with one entry, so that creating files is not timed.
@@ -71,10 +71,23 @@ fn main() {
             time(entries, theirs, &mut fill_theirs),
         );
 
+        let bare = time(
+            entries,
+            || tempfile::tempfile().unwrap(),
+            |file| {
+                let frames = [7; 264 * BATCH];
+                (0..entries / BATCH).for_each(|batch| {
+                    file.write_all_at(&frames, (batch * frames.len()) as u64).unwrap()
+                });
+            },
+        );
+        report("batched append", time(entries, ours, fill_ours), "bare writes", bare);
+
         let (mut our_log, mut their_log) = (ours(), theirs());
         fill_ours(&mut our_log);
         fill_theirs(&mut their_log);
-        reads(&our_log.0, &their_log.0, entries);
+        reads("", &our_log.0, &their_log.0, entries);
+        reads(", mapped", &our_log.0.mapped().unwrap(), &their_log.0, entries);
     }
 }
 
@@ -91,7 +104,7 @@ fn single_appends(entries: usize) {
     report("single append", appends, "bare writes", bare);
 }
 
-fn reads(ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
+fn reads(mode: &str, ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
     let random = |read: &dyn Fn(u64) -> u8| {
         time(
             entries,
@@ -106,7 +119,7 @@ fn reads(ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
     let their_gets = random(&|seq| {
         theirs.read(seq, one_message()).unwrap().iter().next().unwrap().payload()[255]
     });
-    report("random get", our_gets, "commitlog", their_gets);
+    report(&format!("random get{mode}"), our_gets, "commitlog", their_gets);
 
     let our_scan = time(
         entries,
@@ -129,5 +142,5 @@ fn reads(ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
             }
         },
     );
-    report("scan", our_scan, "commitlog", their_scan);
+    report(&format!("scan{mode}"), our_scan, "commitlog", their_scan);
 }

@@ -55,11 +55,13 @@ mod cache;
 mod arrow;
 
 pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fill, Scalar, Value};
-pub use cache::{Cache, CacheBuilder, Key, KeyBytes, Source, Stats};
+pub use cache::{Cache, CacheBuilder, DiskStats, Key, KeyBytes, Source, Stats};
 pub use codec::{Codec, Encoding};
 pub use error::{Error, Result};
 pub use log::{Canceller, Changes, Entries, LogEntry, OffsetLog, Repairs, Tail};
 pub use memory::{Arena, ArenaUsage, MAX_BUFFER_BYTES};
+#[cfg(colcache_loom)]
+pub use storage::SimulatedDisk;
 /// The Arrow crates, in the version that this one uses.
 #[cfg(feature = "arrow")]
 pub use {arrow_array, arrow_buffer, arrow_schema};

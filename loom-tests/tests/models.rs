@@ -6,7 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use colcache_under_loom::{Arena, BufferFactory, Cache, ColumnBuffer, Compression, Error, Fetch};
+use colcache_under_loom::{
+    Arena, BufferFactory, Cache, ColumnBuffer, Compression, Error, Fetch, SimulatedDisk,
+};
 use loom::thread::{self, JoinHandle};
 
 const LEN: usize = 4096;
@@ -217,4 +219,47 @@ fn a_copy_released_during_a_shrink_goes_back_to_the_system() {
         releaser.join().unwrap();
         assert_eq!(arena.usage().resident_bytes, 0);
     });
+}
+
+#[test]
+fn spill_against_remove() {
+    static SPILLS_REMOVED_FROM_DISK: AtomicUsize = AtomicUsize::new(0);
+    let writes: [fn(&Cache<u8>); 4] = [
+        |cache| _ = cache.remove(&0).unwrap(),
+        |cache| _ = cache.insert(&0, [2u8; LEN]).unwrap(),
+        |cache| cache.invalidate().unwrap(),
+        |cache| cache.clear().unwrap(),
+    ];
+    for write in writes {
+        model(2, move || {
+            let open = |disk: &SimulatedDisk| {
+                let plain = Compression::default().min_bytes(usize::MAX);
+                Cache::<u8>::builder()
+                    .memory(1 << 20)
+                    .compression(plain)
+                    .simulated_disk(disk, 1 << 20, false)
+                    .build()
+                    .unwrap()
+            };
+            let disk = SimulatedDisk::default();
+            let cache = open(&disk);
+            cache.insert(&0, [1u8; LEN]).unwrap();
+            let spiller = with(&cache, |cache| cache.spill_all());
+            write(&cache);
+            let (written, crashed) = (cache.stats().disk.writes, disk.after_power_loss(1));
+            assert_ne!(cache.get(&0).map(|found| read(&found)), Some(1));
+            spiller.join().unwrap();
+            assert_ne!(cache.get(&0).map(|found| read(&found)), Some(1));
+
+            drop(cache);
+            for disk in [crashed, disk] {
+                assert_ne!(open(&disk).get(&0).map(|found| read(&found)), Some(1));
+            }
+            SPILLS_REMOVED_FROM_DISK.fetch_add(written as usize, Ordering::Relaxed);
+        });
+    }
+    assert!(
+        SPILLS_REMOVED_FROM_DISK.load(Ordering::Relaxed) > 0,
+        "no schedule wrote the value first"
+    );
 }

@@ -17,11 +17,11 @@ use std::io::{self, Write};
 use std::{fmt, mem};
 
 use super::home::Encoded;
-use super::{BufferPin, Contents, Count, Form, Home, Need, Origin, WhenFull};
+use super::{BufferPin, Contents, Count, Form, Home, Need, Origin, StoredBytes, WhenFull};
 use crate::codec::{Frame, guess_decode_nanos};
 use crate::error::{Error, Result};
 use crate::memory::{Block, Lifetime};
-use crate::sync::hint::{AtomicU8, AtomicU32};
+use crate::sync::hint::{AtomicBool, AtomicU8, AtomicU32};
 use crate::sync::{Arc, AtomicI16, Mutex, MutexGuard, Ordering};
 
 const INCOMPRESSIBLE: i16 = -1;
@@ -82,6 +82,8 @@ pub(crate) struct Notes {
     pub(crate) usage: AtomicU32,
     pub(crate) place_in_policy: AtomicU32,
     pub(crate) place_in_source: AtomicU32,
+    /// Whether it is worth a place on the disk even if it is asked for only once.
+    pub(crate) wanted: AtomicBool,
 }
 
 /// How urgently the keeper wants an idle buffer compressed.
@@ -217,7 +219,12 @@ impl ColumnBuffer {
         let lifetime = if self.is_count_exceeded() { Lifetime::Stored } else { Lifetime::Brief };
         drop(stored);
 
-        let frame = match inner.home.encode(plain.bytes(), inner.origin, lifetime)? {
+        let frame = match inner.home.encode(
+            plain.bytes(),
+            inner.origin,
+            inner.home.compression.codec,
+            lifetime,
+        )? {
             Encoded::Frame(frame) => frame,
             Encoded::NoRoom => return Ok(None),
             Encoded::NotWorthKeeping => {
@@ -263,7 +270,7 @@ impl ColumnBuffer {
             match allocate(Lifetime::Stored, WhenFull::Fail) {
                 Err(Error::Full { .. }) => {}
                 space => {
-                    let plain = home.decode(&frame, space?)?;
+                    let plain = home.decode(&frame, space?, Need::Decode)?;
                     let mut stored = stored.lock();
                     if stored.is_same(compressed.block()) {
                         self.replace(&mut stored, plain.clone(), FRESH);
@@ -278,7 +285,8 @@ impl ColumnBuffer {
         if request == Fetch::DecompressIfInMemory {
             return Ok(compressed);
         }
-        let plain = home.decode(&frame, allocate(Lifetime::Brief, WhenFull::Overflow)?)?;
+        let plain =
+            home.decode(&frame, allocate(Lifetime::Brief, WhenFull::Overflow)?, Need::Decode)?;
         home.note(Count::DecompressionsSkipped);
         Ok(BufferPin::new(&plain, false))
     }
@@ -345,18 +353,28 @@ impl ColumnBuffer {
         &self.inner().notes
     }
 
+    pub(crate) fn home(&self) -> &Arc<Home> {
+        &self.inner().home
+    }
+
+    pub(crate) fn stored_bytes(&self) -> StoredBytes {
+        let stored = self.inner().stored.lock();
+        let form = Form { origin: self.inner().origin, compressed: self.state() == COMPRESSED };
+        StoredBytes { pin: self.pin(&stored), form, compressible: self.state() >= FRESH }
+    }
+
     /// The same buffer at new addresses, if there is room to spare. It calls no keeper.
     pub(crate) fn moved(&self) -> Result<Self> {
-        let Inner { home, origin, .. } = self.inner();
-        let (pin, state) = (self.pin_stored(), self.state());
-        let form = Form { origin: *origin, compressed: pin.is_compressed() };
-        let contents = Contents::new(pin.len(), |bytes| {
-            bytes.copy_from_slice(&pin);
-            Ok(form)
-        });
-        let copy = Self::create(home, self.label(), contents, Need::Spare, WhenFull::Fail)?;
-        if state == INCOMPRESSIBLE && !form.compressed {
-            copy.set_state(&copy.inner().stored.lock(), state);
+        let stored = self.stored_bytes();
+        let copy = Self::create(
+            self.home(),
+            self.label(),
+            stored.contents(),
+            Need::Spare,
+            WhenFull::Fail,
+        )?;
+        if !stored.compressible && !stored.form.compressed {
+            copy.set_state(&copy.inner().stored.lock(), INCOMPRESSIBLE);
         }
         Ok(copy)
     }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Compression {
-    pub(super) codec: Codec,
+    pub(crate) codec: Codec,
     pub(super) typed: bool,
     min_bytes: usize,
     max_ratio: f64,
@@ -66,7 +66,7 @@ impl Compression {
         Self { max_consecutive, ..self }
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         if self.max_ratio >= 0.0 {
             return Ok(());
         }

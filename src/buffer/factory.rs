@@ -25,18 +25,19 @@ pub struct BufferFactory(Arc<Home>);
 impl BufferFactory {
     /// Buffers on the heap, under no budget.
     pub fn on_heap() -> Self {
-        Self(Home::unchecked(None, Compression::default(), None))
+        Self(Home::new(None, Compression::default(), None))
     }
 
     /// Buffers in `arena`. When it is full, making one fails with [`Error::Full`](crate::Error::Full),
     /// and reading one still succeeds.
     pub fn in_arena(arena: &Arena) -> Self {
-        Self(Home::unchecked(Some(arena.clone()), Compression::default(), None))
+        Self(Home::new(Some(arena.clone()), Compression::default(), None))
     }
 
     /// The same place, with other settings for the buffers made from here on.
     pub fn compression(self, compression: Compression) -> Result<Self> {
-        Home::new(self.0.arena().cloned(), compression, None).map(Self)
+        compression.validate()?;
+        Ok(Self(Home::new(self.0.arena().cloned(), compression, None)))
     }
 
     /// Copies a value into a new, plain buffer.

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::{ColumnBuffer, Compression, Contents, Origin, serialized};
-use crate::codec::{self, FRAME_HEADER_BYTES, Frame, Layout, Necessity};
+use crate::codec::{self, Codec, FRAME_HEADER_BYTES, Frame, Layout, Necessity};
 use crate::error::{Error, Result};
 use crate::memory::{Arena, Block, Charge, Lifetime, MAX_BUFFER_BYTES, Space};
 use crate::sync::{Arc, Tally};
@@ -13,7 +13,7 @@ use crate::sync::{Arc, Tally};
 /// A handle outlives the call that returned it, so decoding it later must be able to make room.
 pub(crate) trait Keeper: Send + Sync {
     /// Frees something, because the arena refused `bytes`. Returns false if it cannot help.
-    fn relieve(&self, bytes: usize, need: Need) -> bool;
+    fn relieve(&self, home: &Home, bytes: usize, need: Need) -> bool;
 
     /// Whether this compressed buffer's decoded copy should replace it. If so, there is room.
     fn wants_plain(&self, buffer: &ColumnBuffer) -> bool;
@@ -73,15 +73,6 @@ impl Home {
         arena: Option<Arena>,
         compression: Compression,
         keeper: Option<Arc<dyn Keeper>>,
-    ) -> Result<Arc<Self>> {
-        compression.validate()?;
-        Ok(Self::unchecked(arena, compression, keeper))
-    }
-
-    pub(super) fn unchecked(
-        arena: Option<Arena>,
-        compression: Compression,
-        keeper: Option<Arc<dyn Keeper>>,
     ) -> Arc<Self> {
         Arc::new(Self { arena, compression, keeper, counts: Tally::default() })
     }
@@ -118,7 +109,7 @@ impl Home {
         loop {
             match (request(), &self.keeper) {
                 (Err(Error::Full { .. }), Some(keeper))
-                    if need != Need::Spare && keeper.relieve(bytes, need) => {}
+                    if need != Need::Spare && keeper.relieve(self, bytes, need) => {}
                 (outcome, _) => return outcome,
             }
         }
@@ -141,7 +132,7 @@ impl Home {
     }
 
     /// Decodes a frame into `plain`.
-    pub(super) fn decode(&self, frame: &Frame<'_>, mut plain: Space) -> Result<Block> {
+    pub(super) fn decode(&self, frame: &Frame<'_>, mut plain: Space, need: Need) -> Result<Block> {
         // A read succeeds whatever the budget, so the codec's small context is used even unpaid.
         let mut context = self
             .arena
@@ -149,15 +140,14 @@ impl Home {
             .filter(|_| frame.heap_bytes() > 0)
             .map(|arena| arena.charge(Lifetime::Brief));
         if let Some(context) = &mut context {
-            let _ = self.with_room(frame.heap_bytes(), Need::Decode, || {
-                context.raise_to(frame.heap_bytes())
-            });
+            let _ =
+                self.with_room(frame.heap_bytes(), need, || context.raise_to(frame.heap_bytes()));
         }
         match frame.scratch_bytes() {
             0 => frame.decompress(&mut plain, &mut [])?,
             len => {
                 let mut scratch =
-                    self.allocate::<()>(len, Lifetime::Brief, Need::Decode, WhenFull::Overflow)?;
+                    self.allocate::<()>(len, Lifetime::Brief, need, WhenFull::Overflow)?;
                 frame.decompress(&mut plain, &mut scratch)?;
             }
         }
@@ -180,9 +170,9 @@ impl Home {
         &self,
         plain: &[u8],
         origin: Origin,
+        codec: Codec,
         lifetime: Lifetime,
     ) -> Result<Encoded> {
-        let Compression { codec, .. } = self.compression;
         let mut heap = self.arena.as_ref().map(|arena| arena.charge(Lifetime::Brief));
         let grant = &mut |bytes, necessity| {
             heap.as_mut().is_none_or(|heap| self.grant(heap, bytes, necessity))

@@ -2,14 +2,17 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::Path;
 
 use super::Cache;
+use super::disk;
 use super::engine::Engine;
 use super::index::Hashing;
-use super::metrics::Reporter;
+use super::owner::Owner;
 use crate::buffer::Compression;
+use crate::codec::Codec;
 use crate::error::Result;
-use crate::sync::Arc;
+use crate::storage::Dir;
 
 const DEFAULT_BUDGET_BYTES: usize = 256 << 20;
 
@@ -19,7 +22,9 @@ pub struct CacheBuilder<K> {
     budget_bytes: usize,
     compression: Compression,
     metrics_name: Option<String>,
-    hashing: Hashing,
+    disk: Option<disk::Settings>,
+    disk_codec: Option<Codec>,
+    pub(super) hashing: Hashing,
     key: PhantomData<fn(&K)>,
 }
 
@@ -30,6 +35,8 @@ impl<K> Cache<K> {
             budget_bytes: DEFAULT_BUDGET_BYTES,
             compression: Compression::default(),
             metrics_name: None,
+            disk: None,
+            disk_codec: None,
             hashing: Hashing::default(),
             key: PhantomData,
         }
@@ -48,6 +55,27 @@ impl<K> CacheBuilder<K> {
         Self { compression, ..self }
     }
 
+    /// Adds a disk tier in `dir`, whose files never take more than `budget_bytes`.
+    ///
+    /// The directory is created if need be. What an earlier cache left there is served again, so
+    /// keys and sources must mean what they meant then. Other files in it are left alone.
+    pub fn disk(self, dir: impl AsRef<Path>, budget_bytes: u64) -> Self {
+        Self {
+            disk: Some(disk::Settings {
+                dir: Dir::new(dir.as_ref()),
+                cap: budget_bytes,
+                threaded: true,
+            }),
+            ..self
+        }
+    }
+
+    /// The codec for text and untyped bytes on the disk. The default is that of
+    /// [`compression`](Self::compression); [`Codec::Zstd`] fits more and reads slower.
+    pub fn disk_codec(self, codec: Codec) -> Self {
+        Self { disk_codec: Some(codec), ..self }
+    }
+
     /// [Publishes](crate::Stats::publish) the statistics once a second, from a thread of their
     /// own, with `name` as the `cache` label. The recorder may be installed before or after.
     pub fn metrics(self, name: impl Into<String>) -> Self {
@@ -55,12 +83,43 @@ impl<K> CacheBuilder<K> {
     }
 
     /// Makes the cache. It takes memory only as it fills.
+    ///
+    /// With a disk tier this opens the directory, and fails if that cannot be done, with
+    /// [`Error::Locked`](crate::Error::Locked) if another cache has it.
     pub fn build(self) -> Result<Cache<K>> {
-        let engine = Arc::new(Engine::new(self.budget_bytes, self.compression, self.hashing)?);
-        let observed = engine.clone();
-        let reporter =
-            self.metrics_name.map(|name| Reporter::start(name, move || observed.stats()));
-        Ok(Cache::start(engine, reporter.transpose()?))
+        let with_writer = self.disk.as_ref().is_some_and(|disk| disk.threaded);
+        let disk = self.disk.map(|disk| (disk, self.disk_codec.unwrap_or(self.compression.codec)));
+        let engine = Engine::new(self.budget_bytes, self.compression, self.hashing, disk)?;
+        Owner::start(engine, with_writer, self.metrics_name).map(Cache::start)
+    }
+}
+
+/// For tests and loom models, which decide when the writer takes each step.
+#[cfg(any(test, colcache_loom))]
+#[allow(missing_docs, reason = "only tests and loom models see it")]
+impl<K> CacheBuilder<K> {
+    pub fn simulated_disk(
+        self,
+        disk: &crate::storage::SimulatedDisk,
+        cap: u64,
+        threaded: bool,
+    ) -> Self {
+        Self { disk: Some(disk::Settings { dir: disk.dir("tier"), cap, threaded }), ..self }
+    }
+}
+
+#[cfg(any(test, colcache_loom))]
+impl<K> Cache<K> {
+    /// Moves everything from memory to the disk's queue.
+    pub(super) fn evict_all(&self) {
+        let engine = self.engine();
+        engine.tier().inspect(|tier| engine.maintenance.save_all(tier, &engine.home));
+    }
+
+    /// Evicts everything, and waits for it to be written.
+    pub fn spill_all(&self) {
+        self.evict_all();
+        assert!(self.flush());
     }
 }
 
@@ -69,6 +128,7 @@ impl<K> fmt::Debug for CacheBuilder<K> {
         f.debug_struct("CacheBuilder")
             .field("budget_bytes", &self.budget_bytes)
             .field("compression", &self.compression)
+            .field("disk", &self.disk.as_ref().map(|disk| (disk.dir.path(), disk.cap)))
             .field("metrics_name", &self.metrics_name)
             .finish()
     }

@@ -3,17 +3,20 @@
 use std::array;
 use std::hash::BuildHasher;
 
+use super::disk::{self, Owed, Patience, Readers, Scope, Tier};
 use super::index::{Hashing, Index};
-use super::ledger::{Ledger, Role};
-use super::load::Load;
+use super::ledger::Ledger;
+use super::load::{Load, Purpose};
 use super::maintenance::Maintenance;
 use super::policy::{Encode, Resident};
+use super::sources::SourceId;
 use super::stats::{Event, Stats};
-use crate::buffer::{ColumnBuffer, Compression, Contents, Count, Home, Need, Value, WhenFull};
+use crate::buffer::{ColumnBuffer, Compression, Contents, Count, Home, Need, WhenFull};
+use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::memory::{Arena, Lifetime, MAX_BUFFER_BYTES};
 use crate::sync::hint::AtomicU32;
-use crate::sync::{Arc, MutexGuard, Ordering};
+use crate::sync::{Arc, MutexGuard, OnceLock, Ordering};
 
 const RECENT_MISSES: usize = 256;
 
@@ -24,41 +27,87 @@ pub(super) struct Engine {
     /// Hashes of keys that `get` lately missed. A miss has no size until its insert follows.
     recent_misses: [AtomicU32; RECENT_MISSES],
     hashing: Hashing,
+    /// Started by the first async read of the disk.
+    pub(super) readers: OnceLock<Option<Readers>>,
 }
 
 /// Why a value is being stored.
 #[derive(Clone, Copy)]
 pub(super) enum Occasion<'a> {
     Insert,
+    /// Which is a load in all but name.
+    InsertAfterMiss,
     Prewarm,
-    Load(&'a Arc<Load>),
+    Flight(&'a Arc<Load>, Patience),
+}
+
+pub(super) struct Stored {
+    pub(super) buffer: ColumnBuffer,
+    cached: bool,
+    /// For the value that it displaced from the disk.
+    pub(super) owed: Owed,
+}
+
+/// What a removal applies to.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Label(&'a [u8]),
+    Source(SourceId),
+    Everything,
 }
 
 impl Engine {
-    pub(super) fn new(budget: usize, compression: Compression, hashing: Hashing) -> Result<Self> {
+    pub(super) fn new(
+        budget: usize,
+        compression: Compression,
+        hashing: Hashing,
+        disk: Option<(disk::Settings, Codec)>,
+    ) -> Result<Self> {
+        compression.validate()?;
         let arena = Arena::new(budget);
         let index = Arc::new(Index::new(hashing.clone()));
         let ledger = Ledger::new(index.clone(), hashing.clone(), arena.charge(Lifetime::Stored));
-        let maintenance = Arc::new(Maintenance::new(arena.clone(), ledger));
-        let home = Home::new(Some(arena), compression, Some(maintenance.clone()))?;
-        Ok(Self {
-            index,
-            maintenance,
-            home,
-            recent_misses: array::from_fn(|_| AtomicU32::new(0)),
-            hashing,
-        })
+        let tier = disk.map(|(settings, codec)| Tier::open(settings, codec, &arena)).transpose()?;
+        let maintenance = Arc::new(Maintenance::new(arena.clone(), ledger, tier));
+        let home = Home::new(Some(arena), compression, Some(maintenance.clone()));
+        let recent_misses = array::from_fn(|_| AtomicU32::new(0));
+        Ok(Self { index, maintenance, home, recent_misses, hashing, readers: OnceLock::new() })
+    }
+
+    pub(super) fn tier(&self) -> Option<&Tier> {
+        self.maintenance.tier.as_ref()
     }
 
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.maintenance.ledger.lock()
     }
 
-    /// Runs a removal, after which compressed buffers may have room to be plain.
-    pub(super) fn remove_with<T>(&self, removal: impl FnOnce(&mut Ledger) -> T) -> T {
-        let outcome = removal(&mut self.ledger());
+    /// Removes from every tier. For a label, tells whether it had a value.
+    pub(super) fn remove(&self, target: Target<'_>) -> Result<bool> {
+        let mut ledger = self.ledger();
+        let owed = self.outdate_disk(&ledger, target);
+        let mut had_value = owed.had_value;
+        match target {
+            Target::Label(label) => had_value |= ledger.remove(label),
+            Target::Source(source) => ledger.invalidate(source),
+            Target::Everything => ledger.clear(),
+        }
+        drop(ledger);
         self.maintenance.lower_bar();
-        outcome
+        self.settle(owed).map(|()| had_value)
+    }
+
+    fn outdate_disk(&self, ledger: &Ledger, target: Target<'_>) -> Owed {
+        let scope = || match target {
+            Target::Label(label) => Scope::key(&ledger.disk_key(label)),
+            Target::Source(source) => Scope::source(ledger.sources.identity(source)),
+            Target::Everything => Scope::Everything,
+        };
+        self.tier().map(|tier| tier.outdate(scope())).unwrap_or_default()
+    }
+
+    pub(super) fn settle(&self, owed: Owed) -> Result<()> {
+        self.tier().filter(|_| owed.must_settle).map_or(Ok(()), Tier::settle)
     }
 
     pub(super) fn stats(&self) -> Stats {
@@ -67,21 +116,20 @@ impl Engine {
         drop(ledger);
         let Maintenance { arena, events, .. } = &*self.maintenance;
         // The cache's own keys are a source too, but not one that the user made.
-        Stats::new(arena.usage(), entries, sources.saturating_sub(1), events, &self.home)
+        let stats =
+            Stats::new(arena.usage(), entries, sources.saturating_sub(1), events, &self.home);
+        Stats { disk: self.tier().map(Tier::stats).unwrap_or_default(), ..stats }
     }
 
     pub(super) fn peek(&self, label: &[u8]) -> Option<ColumnBuffer> {
         self.index.get(label)
     }
 
-    /// Looks a key up, and counts the request.
+    /// Looks a key up in memory, and counts a hit.
     #[inline]
     pub(super) fn lookup(&self, label: &[u8]) -> Option<ColumnBuffer> {
         let Maintenance { clock, events, .. } = &*self.maintenance;
-        let Some(buffer) = self.index.get(label) else {
-            events.note(Event::Misses);
-            return None;
-        };
+        let buffer = self.index.get(label)?;
         let compressed = buffer.compression_state() == 0;
         let hit_bytes_before = events.note_hit(compressed, buffer.plain_len());
         let usage = buffer.usage();
@@ -111,128 +159,99 @@ impl Engine {
         occasion: Occasion<'_>,
     ) -> Result<bool> {
         let events = &self.maintenance.events;
-        // Runs on a panic in the caller's `Fill` or reader too.
-        let mut unless_cached = Outdate { engine: self, label: Some(label) };
+        // Runs on an error, and on a panic in the caller's `Fill` or reader.
+        let mut unless_done = RemoveOnDrop { engine: self, label: Some(label) };
         let contents = contents?;
         let (slot, hash) = self.miss_slot(label);
-        if slot.compare_exchange(hash, 0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+        let follows_miss =
+            slot.compare_exchange(hash, 0, Ordering::Relaxed, Ordering::Relaxed).is_ok();
+        if follows_miss {
             events.add(Event::MissBytes, contents.len);
         }
-        let cached = match self.store(label, contents, occasion) {
-            Err(Error::Full { .. }) => false,
-            outcome => outcome?.1,
+        let occasion = if follows_miss && matches!(occasion, Occasion::Insert) {
+            Occasion::InsertAfterMiss
+        } else {
+            occasion
         };
-        events.note(if cached { Event::Inserts } else { Event::InsertsRefused });
-        unless_cached.label.take_if(|_| cached);
-        Ok(cached)
+        let stored = match self.store(label, contents, occasion) {
+            Err(Error::Full { .. }) => None,
+            outcome => Some(outcome?).filter(|stored| stored.cached),
+        };
+        unless_done.label = None;
+        events.note(if stored.is_some() { Event::Inserts } else { Event::InsertsRefused });
+        match stored {
+            Some(stored) => self.settle(stored.owed).map(|()| true),
+            None => self.remove(Target::Label(label)).map(|_| false),
+        }
     }
 
-    /// Makes room, writes the value into it and publishes it. Tells whether that was done.
-    fn store(
+    /// Makes room, writes the value into it and publishes it, if it can.
+    pub(super) fn store(
         &self,
         label: &[u8],
         contents: Contents<'_>,
         occasion: Occasion<'_>,
-    ) -> Result<(ColumnBuffer, bool)> {
+    ) -> Result<Stored> {
         let maintenance = &*self.maintenance;
         Error::check_limit("a buffer's length in bytes", contents.len, MAX_BUFFER_BYTES)?;
         let now = maintenance.clock.now();
         let usage = self.ledger().usage(label).touched(now);
         let usage = if matches!(occasion, Occasion::Prewarm) { usage.repeated(now) } else { usage };
-        maintenance
-            .clock
-            .advance(maintenance.events.add(Event::OfferedBytes, contents.len), contents.len);
-        let encode = if usage.is_repeat() { Encode::Freely } else { Encode::ForRepeats };
+        let from_disk =
+            matches!(occasion, Occasion::Flight(flight, _) if flight.purpose == Purpose::ReadDisk);
+        let deliberate = matches!(occasion, Occasion::Insert | Occasion::Prewarm);
+
         let need = if maintenance.could_fit(contents.len) { Need::Store } else { Need::Spare };
         if need == Need::Store {
-            maintenance.make_room(contents.len.max(1), encode);
+            let encode = if usage.is_repeat() { Encode::Freely } else { Encode::ForRepeats };
+            let patience = match occasion {
+                Occasion::Flight(_, patience) => patience,
+                Occasion::InsertAfterMiss => Patience::Short,
+                Occasion::Insert | Occasion::Prewarm => Patience::Long,
+            };
+            maintenance.make_room(contents.len.max(1), encode, patience);
         }
-
-        let when_full =
-            if matches!(occasion, Occasion::Load(_)) { WhenFull::Overflow } else { WhenFull::Fail };
+        let when_full = if matches!(occasion, Occasion::Flight(..)) {
+            WhenFull::Overflow
+        } else {
+            WhenFull::Fail
+        };
         let buffer = ColumnBuffer::create(&self.home, label, contents, need, when_full)?;
+        let offered_before = maintenance.events.add(Event::OfferedBytes, buffer.plain_len());
+        maintenance.clock.advance(offered_before, buffer.plain_len());
         if buffer.is_on_heap() {
             self.home.note(Count::HeapFallbacks);
-            return Ok((buffer, false));
+            return Ok(Stored { buffer, cached: false, owed: Owed::default() });
         }
         buffer.notes().usage.store(usage.0, Ordering::Relaxed);
+        buffer.notes().wanted.store(deliberate || from_disk, Ordering::Relaxed);
+
         let published = self.home.with_room(label.len(), Need::Store, || {
             let mut ledger = self.ledger();
-            match occasion {
-                Occasion::Load(load) if !ledger.is_listed(label, load) => Ok(false),
-                _ => ledger.publish(&buffer, maintenance.capacity(), maintenance.arena.stored()),
-            }
+            let outdated =
+                matches!(occasion, Occasion::Flight(flight, _) if !ledger.is_listed(label, flight));
+            let cached = !outdated
+                && ledger.publish(&buffer, maintenance.capacity(), maintenance.stored())?;
+            let owed =
+                (cached && !from_disk).then(|| self.outdate_disk(&ledger, Target::Label(label)));
+            Ok((cached, owed.unwrap_or_default()))
         });
-        match published {
-            Err(Error::Full { .. }) => Ok((buffer, false)),
-            published => Ok((buffer, published?)),
-        }
-    }
-
-    /// After a miss: the value if it has arrived since, or a load to wait for or to lead.
-    pub(super) fn join_load<'a>(&'a self, label: &'a [u8]) -> Turn<'a> {
-        let role = self.ledger().join_load(label);
-        match role {
-            Role::Take(buffer) => Turn::Done(self.deliver(buffer)),
-            Role::Wait(load) => Turn::Wait(load),
-            Role::Lead(load) => Turn::Lead(Leader { engine: self, label, load, outcome: None }),
-        }
-    }
-
-    /// Hands a value to a caller who had missed it.
-    pub(super) fn deliver(&self, buffer: ColumnBuffer) -> ColumnBuffer {
-        self.maintenance.events.add(Event::MissBytes, buffer.plain_len());
-        buffer
+        let (cached, owed) = match published {
+            Err(Error::Full { .. }) => Default::default(),
+            published => published?,
+        };
+        Ok(Stored { buffer, cached, owed })
     }
 }
 
-/// Removes a key's value when dropped.
-struct Outdate<'a> {
+struct RemoveOnDrop<'a> {
     engine: &'a Engine,
     label: Option<&'a [u8]>,
 }
 
-impl Drop for Outdate<'_> {
+impl Drop for RemoveOnDrop<'_> {
     fn drop(&mut self) {
-        if let Some(label) = self.label {
-            self.engine.ledger().remove(label);
-        }
-    }
-}
-
-pub(super) enum Turn<'a> {
-    Done(ColumnBuffer),
-    Wait(Arc<Load>),
-    Lead(Leader<'a>),
-}
-
-/// The right to load a key. However it is dropped, the waiters wake.
-pub(super) struct Leader<'a> {
-    engine: &'a Engine,
-    label: &'a [u8],
-    load: Arc<Load>,
-    outcome: Option<ColumnBuffer>,
-}
-
-impl Leader<'_> {
-    pub(super) fn finish<E>(mut self, loaded: Result<impl Value, E>) -> Result<ColumnBuffer>
-    where
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        let value = loaded.map_err(|error| Error::Load(error.into()))?;
-        let (buffer, _) =
-            self.engine.store(self.label, value.contents()?, Occasion::Load(&self.load))?;
-        self.outcome = Some(buffer.clone());
-        Ok(self.engine.deliver(buffer))
-    }
-}
-
-impl Drop for Leader<'_> {
-    fn drop(&mut self) {
-        // Unlisted first, so that a waiter who tries again leads a new load.
-        self.engine.ledger().unlist(self.label, &self.load);
-        let event = if self.outcome.is_some() { Event::Loads } else { Event::LoadsFailed };
-        self.engine.maintenance.events.note(event);
-        self.load.end(self.outcome.take());
+        // The caller is getting an error already, and the disk's is counted.
+        let _ = self.label.map(|label| self.engine.remove(Target::Label(label)));
     }
 }

@@ -7,13 +7,14 @@ use std::io::Read;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use super::engine::{Engine, Occasion, Turn};
+use super::disk::Patience;
+use super::engine::{Engine, Occasion, Target};
 use super::key::{Key, KeyBytes};
-use super::ledger::Ledger;
-use super::metrics::Reporter;
+use super::owner::Owner;
+use super::request::{Caller, Resolved, run_blocking};
 use super::sources::SourceId;
 use super::stats::Stats;
-use crate::buffer::{ColumnBuffer, Value};
+use crate::buffer::{BufferPin, ColumnBuffer, Fetch, Value};
 use crate::error::Result;
 use crate::sync::Arc;
 
@@ -51,28 +52,15 @@ struct Opened {
     owner: Arc<Owner>,
 }
 
-/// Held by every handle and by nothing else. Entries refer back to the cache that holds them, so
-/// something must take them out when the user lets go.
-struct Owner {
-    engine: Arc<Engine>,
-    _reporter: Option<Reporter>,
-}
-
 impl Drop for Opened {
     fn drop(&mut self) {
         self.engine.ledger().sources.close(self.id);
     }
 }
 
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.engine.ledger().clear();
-    }
-}
-
 impl<K> Cache<K> {
-    pub(super) fn start(engine: Arc<Engine>, reporter: Option<Reporter>) -> Self {
-        Self(Source::open(Arc::new(Owner { engine, _reporter: reporter }), &[]))
+    pub(super) fn start(owner: Owner) -> Self {
+        Self(Source::open(Arc::new(owner), &[]))
     }
 
     /// The entries of one version of a source, such as a file's path and its e-tag.
@@ -87,8 +75,7 @@ impl<K> Cache<K> {
 
     /// Removes every entry of every source. Loads that are under way will not be cached.
     pub fn clear(&self) -> Result<()> {
-        self.engine().remove_with(Ledger::clear);
-        Ok(())
+        self.engine().remove(Target::Everything).map(drop)
     }
 
     /// Changes the budget while the cache is in use.
@@ -96,7 +83,30 @@ impl<K> Cache<K> {
     /// A shrink compresses and evicts, and gives the pages back to the system before it returns.
     /// What readers hold above the new budget is given back as they let go.
     pub fn resize(&self, budget_bytes: usize) -> Result<()> {
-        self.engine().maintenance.resize(budget_bytes)
+        self.engine().maintenance.resize(&self.engine().home, budget_bytes)
+    }
+
+    /// Waits until the values that have been evicted so far are on the disk or dropped, and tells
+    /// whether that happened. It gives up on a disk that finishes nothing for ten seconds.
+    pub fn flush(&self) -> bool {
+        self.engine().tier().is_none_or(|tier| tier.flush(&self.engine().home, Patience::Long))
+    }
+
+    /// Moves what is in memory to the disk tier too, syncs, and releases the directory.
+    ///
+    /// Dropping the last handle does the same, but saves only what was evicted and cannot report
+    /// an error. Handles that are left can still read and load, in memory alone. Calls that remove
+    /// or replace then fail with [`Error::Closed`](crate::Error::Closed), since the directory would
+    /// not hear of them. Without a disk tier this does nothing.
+    pub fn close(&self) -> Result<()> {
+        let engine = self.engine();
+        engine.tier().inspect(|tier| engine.maintenance.save_all(tier, &engine.home));
+        self.opened.owner.close()
+    }
+
+    /// The disk tier's latest error. [`DiskStats`](crate::DiskStats) counts them all.
+    pub fn last_disk_error(&self) -> Option<String> {
+        self.engine().tier()?.last_error()
     }
 
     /// A snapshot of the counters and gauges.
@@ -113,7 +123,7 @@ impl<K> Source<K> {
     }
 
     #[inline]
-    fn engine(&self) -> &Engine {
+    pub(super) fn engine(&self) -> &Arc<Engine> {
         &self.opened.engine
     }
 
@@ -125,25 +135,45 @@ impl<K> Source<K> {
     /// Removes every entry of this source. Loads that are under way will not be cached, and the
     /// source stays usable.
     pub fn invalidate(&self) -> Result<()> {
-        self.engine().remove_with(|ledger| ledger.invalidate(self.opened.id));
-        Ok(())
+        self.engine().remove(Target::Source(self.opened.id)).map(drop)
     }
 
     /// The key's value, in whatever form it is in. Nothing is decoded until it is retained.
+    ///
+    /// A value on the disk is read back in, once however many ask. If that fails, it is a miss.
     #[inline]
     pub fn get<Q: Key + ?Sized>(&self, key: &Q) -> Option<ColumnBuffer>
     where
         K: Borrow<Q>,
     {
-        let label = self.label(key);
-        let found = self.engine().lookup(label.as_slice());
-        if found.is_none() {
-            self.engine().remember_miss(label.as_slice());
-        }
-        found
+        let (engine, label) = (self.engine(), self.label(key));
+        engine
+            .lookup(label.as_slice())
+            .or_else(|| run_blocking(engine.find(label.as_slice(), Caller::Thread)))
     }
 
-    /// Like [`get`](Self::get), but neither the statistics nor the policy count it as a request.
+    /// [`get`](Self::get) for any async runtime. The disk is read on the cache's own threads.
+    pub async fn get_async<Q: Key + ?Sized>(&self, key: &Q) -> Option<ColumnBuffer>
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().find(self.label(key).as_slice(), Caller::Task).await
+    }
+
+    /// [`get`](Self::get) and then [`ColumnBuffer::fetch`], except that
+    /// [`Fetch::DecompressIfInMemory`] gives `None` for a value that is only on the disk.
+    pub fn fetch<Q: Key + ?Sized>(&self, key: &Q, request: Fetch) -> Result<Option<BufferPin>>
+    where
+        K: Borrow<Q>,
+    {
+        let found = match request {
+            Fetch::DecompressIfInMemory => self.engine().lookup(self.label(key).as_slice()),
+            _ => self.get(key),
+        };
+        found.map(|buffer| buffer.fetch(request)).transpose()
+    }
+
+    /// The key's value if it is in memory. Neither the statistics nor the policy count the request.
     pub fn peek<Q: Key + ?Sized>(&self, key: &Q) -> Option<ColumnBuffer>
     where
         K: Borrow<Q>,
@@ -174,23 +204,17 @@ impl<K> Source<K> {
         if let Some(hit) = engine.lookup(label.as_slice()) {
             return Ok(hit);
         }
-        loop {
-            match engine.join_load(label.as_slice()) {
-                Turn::Done(buffer) => return Ok(buffer),
-                Turn::Lead(leader) => return leader.finish(load()),
-                Turn::Wait(other) => {
-                    if let Some(buffer) = other.wait() {
-                        return Ok(engine.deliver(buffer));
-                    }
-                }
-            }
+        match run_blocking(engine.find_or_lead(label.as_slice(), Caller::Thread)) {
+            Resolved::Found(found) => Ok(found),
+            Resolved::Missing(leader) => leader.finish(load(), Caller::Thread),
         }
     }
 
     /// [`get_or_load`](Self::get_or_load) for any async runtime. It can be cancelled at any point,
     /// and shares loads with callers who block.
     ///
-    /// Storing the loaded value, and compressing others to make room, runs on the polling thread.
+    /// The disk is read on the cache's own threads. Storing a loaded value, and compressing others
+    /// to make room, runs on the polling thread.
     pub async fn get_or_load_async<Q, V, E, F>(
         &self,
         key: &Q,
@@ -204,19 +228,9 @@ impl<K> Source<K> {
         F: Future<Output = Result<V, E>>,
     {
         let (engine, label) = (self.engine(), self.label(key));
-        if let Some(hit) = engine.lookup(label.as_slice()) {
-            return Ok(hit);
-        }
-        loop {
-            match engine.join_load(label.as_slice()) {
-                Turn::Done(buffer) => return Ok(buffer),
-                Turn::Lead(leader) => return leader.finish(load().await),
-                Turn::Wait(other) => {
-                    if let Some(buffer) = other.wait_async().await {
-                        return Ok(engine.deliver(buffer));
-                    }
-                }
-            }
+        match engine.find_or_lead(label.as_slice(), Caller::Task).await {
+            Resolved::Found(found) => Ok(found),
+            Resolved::Missing(leader) => leader.finish(load().await, Caller::Task),
         }
     }
 
@@ -225,7 +239,7 @@ impl<K> Source<K> {
     ///
     /// It is refused only if it cannot fit beside what readers hold and the bookkeeping. Whatever the result,
     /// an error included, the key's old value is gone. This counts as one request, so under
-    /// pressure the value is dropped, not compressed, unless it is asked for again soon.
+    /// pressure the value is evicted, not compressed, unless it is asked for again soon.
     pub fn insert<Q: Key + ?Sized>(&self, key: &Q, value: impl Value) -> Result<bool>
     where
         K: Borrow<Q>,
@@ -265,8 +279,7 @@ impl<K> Source<K> {
     where
         K: Borrow<Q>,
     {
-        let label = self.label(key);
-        Ok(self.engine().remove_with(|ledger| ledger.remove(label.as_slice())))
+        self.engine().remove(Target::Label(self.label(key).as_slice()))
     }
 }
 

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
+use super::disk::DiskKey;
 use super::index::{Hashing, Index};
-use super::load::Load;
+use super::load::{Load, Purpose};
 use super::policy::{History, MAX_RESIDENTS, Policy, Resident, Tick, Usage};
 use super::sources::{SourceId, Sources, split_label};
 use crate::buffer::ColumnBuffer;
@@ -68,13 +69,6 @@ pub(super) struct Ledger {
     pub(super) removed_since_repacking: usize,
 }
 
-/// What a caller who missed is to do.
-pub(super) enum Role {
-    Take(ColumnBuffer),
-    Wait(Arc<Load>),
-    Lead(Arc<Load>),
-}
-
 impl Ledger {
     pub(super) fn new(index: Arc<Index>, hashing: Hashing, tables: Charge) -> Self {
         Self {
@@ -90,17 +84,26 @@ impl Ledger {
         }
     }
 
-    pub(super) fn join_load(&mut self, label: &[u8]) -> Role {
-        // A load may have published since the caller looked.
-        if let Some(buffer) = self.index.get(label) {
-            return Role::Take(buffer);
-        }
-        if let Some(load) = self.loads.get(label) {
-            return Role::Wait(load.clone());
-        }
-        let load = Arc::<Load>::default();
+    pub(super) fn flight(&self, label: &[u8]) -> Option<Arc<Load>> {
+        self.loads.get(label).cloned()
+    }
+
+    /// Lists a new flight. It counts as a handle to its source, since it may outlive its caller.
+    pub(super) fn list(&mut self, label: &[u8], purpose: Purpose) -> Arc<Load> {
+        let load = Arc::new(Load::new(purpose));
+        self.sources.reopen(split_label(label).0);
         self.loads.insert(label.into(), load.clone());
-        Role::Lead(load)
+        load
+    }
+
+    pub(super) fn disk_key(&self, label: &[u8]) -> DiskKey {
+        let (source, key) = split_label(label);
+        let key = DiskKey::new(self.sources.identity(source), key);
+        #[cfg(test)]
+        if self.loads.hasher().collide {
+            return key.hashing_alike();
+        }
+        key
     }
 
     pub(super) fn is_listed(&self, label: &[u8], load: &Arc<Load>) -> bool {
@@ -204,6 +207,7 @@ impl Ledger {
         for old in found.into_iter().flatten() {
             let Ok(new) = old.moved() else { continue };
             new.notes().usage.store(old.usage().0, Ordering::Relaxed);
+            new.notes().wanted.store(old.notes().wanted.load(Ordering::Relaxed), Ordering::Relaxed);
             self.policy.substitute(&old, new.clone());
             self.sources.join(new.clone());
             self.sources.leave(&old);

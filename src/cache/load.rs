@@ -7,10 +7,17 @@ use crate::buffer::ColumnBuffer;
 use crate::sync::{Mutex, Signal};
 
 /// A load in flight. Threads and tasks can wait for it side by side.
-#[derive(Default)]
 pub(super) struct Load {
+    pub(super) purpose: Purpose,
     state: Mutex<State>,
     ended: Signal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    ReadDisk,
+    /// Running a caller's loader.
+    Load,
 }
 
 /// The value, or `None` if the leader failed, panicked or was dropped, and another must try.
@@ -25,6 +32,10 @@ struct State {
 }
 
 impl Load {
+    pub(super) fn new(purpose: Purpose) -> Self {
+        Self { purpose, state: Mutex::default(), ended: Signal::default() }
+    }
+
     pub(super) fn end(&self, outcome: Outcome) {
         let mut state = self.state.lock();
         state.outcome = Some(outcome);

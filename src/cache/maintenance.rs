@@ -8,10 +8,11 @@
 //! time, a loop would lose the very chunks that it is about to read. So when the arena runs full,
 //! the room that is then made stays headroom, and is given back only slowly.
 
+use super::disk::{Patience, QUEUE_SHARE, Tier};
 use super::ledger::Ledger;
 use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY, Tick};
 use super::stats::{Event, Events};
-use crate::buffer::{ColumnBuffer, Keeper, Need, Pressure};
+use crate::buffer::{ColumnBuffer, Home, Keeper, Need, Pressure};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::sync::hint::{AtomicU32, AtomicU64, AtomicUsize};
@@ -36,6 +37,7 @@ const DISPLACEMENT_BURST_TICKS: u64 = 4 * TICKS_PER_CAPACITY;
 pub(super) struct Maintenance {
     pub(super) arena: Arena,
     pub(super) ledger: CachePadded<Mutex<Ledger>>,
+    pub(super) tier: Option<Tier>,
     pub(super) clock: Clock,
     pub(super) events: Events,
     /// Held through a resize, so that the target and the arena's budget end up the same.
@@ -56,13 +58,14 @@ pub(super) struct Maintenance {
 }
 
 impl Maintenance {
-    pub(super) fn new(arena: Arena, ledger: Ledger) -> Self {
+    pub(super) fn new(arena: Arena, ledger: Ledger, tier: Option<Tier>) -> Self {
         let clock = Clock::default();
         clock.set_capacity(arena.budget());
         Self {
             target: AtomicUsize::new(arena.budget()),
             arena,
             ledger: CachePadded::new(Mutex::new(ledger)),
+            tier,
             clock,
             events: Events::default(),
             resizing: Mutex::new(()),
@@ -79,44 +82,64 @@ impl Maintenance {
     /// The part of the budget that entries may fill.
     pub(super) fn capacity(&self) -> usize {
         let budget = self.target.load(Ordering::Relaxed);
-        let headroom = self.headroom.load(Ordering::Relaxed);
-        budget - headroom.clamp(budget / MIN_HEADROOM_SHARE, budget / MAX_HEADROOM_SHARE)
+        let for_queue = if self.tier.is_some() { budget / QUEUE_SHARE } else { 0 };
+        budget - self.headroom(budget) - for_queue
+    }
+
+    fn headroom(&self, budget: usize) -> usize {
+        self.headroom
+            .load(Ordering::Relaxed)
+            .clamp(budget / MIN_HEADROOM_SHARE, budget / MAX_HEADROOM_SHARE)
+    }
+
+    /// The bytes that count against the capacity.
+    pub(super) fn stored(&self) -> usize {
+        self.arena.stored().saturating_sub(self.tier.as_ref().map_or(0, Tier::queued_bytes))
+    }
+
+    /// The bytes that readers' pins hold. The queue's pins are not for long.
+    fn pinned(&self) -> usize {
+        self.arena.pinned().saturating_sub(self.tier.as_ref().map_or(0, Tier::queued_bytes))
     }
 
     /// Makes what room the policy allows for `incoming` bytes. The rest comes out of the headroom.
-    pub(super) fn make_room(&self, incoming: usize, encode: Encode) {
+    pub(super) fn make_room(&self, incoming: usize, encode: Encode, patience: Patience) {
         self.relax_headroom();
         for step in 0.. {
             let pressure = if step < SOFT_STEPS { Pressure::Soft } else { Pressure::Hard };
-            if self.room() >= incoming || !self.step(self.demand(incoming, encode, false), pressure)
+            if self.room() >= incoming
+                || !self.step(self.demand(incoming, encode, false), pressure, Some(patience))
             {
                 break;
             }
         }
     }
 
-    pub(super) fn resize(&self, budget: usize) -> Result<()> {
+    pub(super) fn resize(&self, home: &Home, budget: usize) -> Result<()> {
         let _resizing = self.resizing.lock();
-        let shrink = |encode| self.step(self.demand(0, encode, true), Pressure::Hard);
+        let shrink =
+            |encode| self.step(self.demand(0, encode, true), Pressure::Hard, Some(Patience::Long));
         self.target.store(budget, Ordering::Relaxed);
         self.clock.set_capacity(budget);
         self.displacement_paid_at.store(0, Ordering::Relaxed);
         self.ledger.lock().adapt_to(self.capacity(), self.clock.now());
+        self.tier.iter().for_each(|tier| tier.set_memory_budget(budget));
         // The old budget stands meanwhile, so there is space to compress in.
-        while self.arena.stored() > self.capacity() {
+        while self.stored() > self.capacity() {
             // Most of what a deep cut would compress, it would go on to evict.
-            let deep = self.arena.stored() / 4 > self.capacity();
+            let deep = self.stored() / 4 > self.capacity();
             if !shrink(if deep { Encode::Never } else { Encode::Freely }) {
                 break;
             }
         }
-        if self.arena.stored() + self.arena.stranded() > budget {
+        self.drain_queue(home, Patience::Long);
+        if self.stored() + self.arena.stranded() > budget {
             self.repack();
         }
         self.arena.resize(budget)?;
         // What is left may be spread over more pages than it fills.
         while self.arena.usage().resident_bytes > budget {
-            if !shrink(Encode::Never) {
+            if !self.drain_queue(home, Patience::Long) && !shrink(Encode::Never) {
                 // Readers hold the rest. Once evicted, it is freed the moment they let go.
                 self.events.add(Event::Evictions, self.ledger.lock().remove_all());
                 break;
@@ -126,15 +149,29 @@ impl Maintenance {
         Ok(())
     }
 
+    fn drain_queue(&self, home: &Home, patience: Patience) -> bool {
+        self.tier.as_ref().is_some_and(|tier| tier.drain(home, patience))
+    }
+
+    /// Moves every resident to the disk's queue, waiting for room there as need be.
+    pub(super) fn save_all(&self, tier: &Tier, home: &Home) {
+        let residents = self.ledger.lock().policy.len();
+        for _ in 0..residents {
+            let mut ledger = self.ledger.lock();
+            let Some(buffer) = ledger.policy.slots(0).flatten().next().cloned() else { return };
+            tier.offer(ledger.disk_key(buffer.label()), &buffer);
+            ledger.remove(buffer.label());
+            drop((ledger, buffer));
+            tier.trim(home, Patience::Long, || self.wait_to_encode());
+        }
+    }
+
     /// Whether a value could fit at all, beside what readers hold. For a large one, finding that
     /// out by evicting would empty the cache for nothing.
     pub(super) fn could_fit(&self, bytes: usize) -> bool {
         let budget = self.arena.budget();
         let held = || {
-            self.arena
-                .stored()
-                .saturating_sub(self.ledger.lock().idle_bytes())
-                .max(self.arena.pinned())
+            self.arena.stored().saturating_sub(self.ledger.lock().idle_bytes()).max(self.pinned())
         };
         bytes <= self.room().max(budget / 8) || (bytes <= budget && bytes + held() <= budget)
     }
@@ -200,18 +237,19 @@ impl Maintenance {
     }
 
     fn room(&self) -> usize {
-        self.capacity().saturating_sub(self.arena.stored())
+        self.capacity().saturating_sub(self.stored())
     }
 
     fn demand(&self, incoming: usize, encode: Encode, urgent: bool) -> Demand {
         let capacity = self.capacity();
         // The arena can be short of room that the figures say it has.
-        let used = self.arena.stored().max(capacity.saturating_sub(incoming));
+        let used = self.stored().max(capacity.saturating_sub(incoming));
         Demand { capacity, used, incoming, encode, urgent, now: self.clock.now() }
     }
 
-    /// Takes one step of the policy's, and tells whether it had one.
-    fn step(&self, demand: Demand, pressure: Pressure) -> bool {
+    /// Takes one step of the policy's, and tells whether it had one. Without `patience`, what it
+    /// evicts may leave the disk's queue over its bound until it is next trimmed.
+    fn step(&self, demand: Demand, pressure: Pressure, patience: Option<Patience>) -> bool {
         let mut ledger = self.ledger.lock();
         let Some(step) = ledger.policy.next_step(demand) else { return false };
         let (Step::Compress(buffer) | Step::Evict(buffer)) = &step;
@@ -219,13 +257,23 @@ impl Maintenance {
         if matches!(step, Step::Compress(_)) || buffer.usage().is_repeat() {
             self.raise_bar(u32::MAX, TICKS_PER_CAPACITY);
         }
-        if let Step::Evict(_) = step {
-            ledger.evict(buffer, demand.capacity, demand.now);
-            drop(ledger);
-            self.events.note(Event::Evictions);
-        } else {
+        let Step::Evict(buffer) = step else {
             drop(ledger);
             self.compress(buffer, pressure);
+            return true;
+        };
+        // A scan that is never repeated must not pay for encoding, nor wear the disk.
+        let wanted = buffer.usage().is_repeat() || buffer.notes().wanted.load(Ordering::Relaxed);
+        let tier = self.tier.as_ref().filter(|_| wanted);
+        tier.inspect(|tier| tier.offer(ledger.disk_key(buffer.label()), &buffer));
+        ledger.evict(&buffer, demand.capacity, demand.now);
+        drop(ledger);
+        self.events.note(Event::Evictions);
+        if let Some((tier, patience)) = tier.zip(patience) {
+            // The handle would keep the plain bytes alive while they are compressed.
+            let home = buffer.home().clone();
+            drop(buffer);
+            tier.trim(&home, patience, || self.wait_to_encode());
         }
         true
     }
@@ -265,25 +313,34 @@ impl Drop for EncoderTurn<'_> {
 }
 
 impl Keeper for Maintenance {
-    fn relieve(&self, bytes: usize, need: Need) -> bool {
+    fn relieve(&self, home: &Home, bytes: usize, need: Need) -> bool {
         let budget = self.arena.budget();
         // Emptying the cache for something that cannot fit anyway would help nobody.
-        if bytes + self.arena.pinned() > budget {
+        if bytes + self.pinned() > budget {
             return false;
         }
         if self.repack_if_worthwhile() {
             return true;
         }
-        let encode = match need {
-            Need::Store => Encode::ForRepeats,
-            Need::Decode => Encode::Freely,
-            Need::Encode | Need::Spare => Encode::Never,
+        let step = |encode, patience| {
+            self.step(self.demand(bytes, encode, true), Pressure::Hard, patience)
         };
-        let relieved = self.step(self.demand(bytes, encode, true), Pressure::Hard);
+        let relieved = match need {
+            // An encoder may be the disk's writer, so it can neither wait for that nor help it.
+            Need::Encode | Need::Spare => {
+                let futile = self.tier.as_ref().is_some_and(Tier::is_queue_full);
+                // Even so it takes one step, which leaves room for the next encoder.
+                step(Encode::Never, None) && !futile
+            }
+            Need::Store | Need::Decode => {
+                let encode = if need == Need::Decode { Encode::Freely } else { Encode::ForRepeats };
+                step(encode, Some(Patience::Short)) || self.drain_queue(home, Patience::Short)
+            }
+        };
         // One outsized value says nothing of what is usually needed.
         if bytes <= budget / MAX_HEADROOM_SHARE {
-            let headroom = budget.saturating_sub(self.capacity());
-            let unfilled = budget.saturating_sub(self.arena.stored());
+            let headroom = self.headroom(budget);
+            let unfilled = budget.saturating_sub(self.stored());
             self.set_headroom(
                 unfilled.clamp(headroom, headroom + bytes).min(budget / MAX_HEADROOM_SHARE),
             );

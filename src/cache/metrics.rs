@@ -22,10 +22,10 @@ impl Stats {
     /// label. [`CacheBuilder::metrics`](crate::CacheBuilder::metrics) does so once a second.
     #[rustfmt::skip]
     pub fn publish(&self, cache_name: &str) {
-        let memory = &self.memory;
+        let Self { memory, disk, .. } = self;
         let counters: &[Family<'_, u64>] = &[
             ("colcache_hits_total", "Requests that found a value.", "tier",
-                &[("plain", self.plain_hits), ("compressed", self.compressed_hits)]),
+                &[("plain", self.plain_hits), ("compressed", self.compressed_hits), ("disk", self.disk_hits)]),
             ("colcache_misses_total", "Requests that found nothing.", "", &[("", self.misses)]),
             ("colcache_hit_bytes_total", "Plain bytes of the values hit.", "", &[("", self.hit_bytes)]),
             ("colcache_miss_bytes_total", "Plain bytes of the values missed.", "", &[("", self.miss_bytes)]),
@@ -33,18 +33,23 @@ impl Stats {
                 &[("loaded", self.loads), ("failed", self.loads_failed)]),
             ("colcache_inserts_total", "Inserts and prewarms.", "outcome",
                 &[("cached", self.inserts), ("refused", self.inserts_refused)]),
-            ("colcache_evictions_total", "Values dropped to make room.", "", &[("", self.evictions)]),
+            ("colcache_evictions_total", "Values taken out of memory to make room.", "", &[("", self.evictions)]),
             ("colcache_compressions_total", "Compressions, by what became of the result.", "outcome",
                 &[("replaced", self.compressions_replaced), ("skipped", self.compressions_skipped),
                   ("rejected", self.compressions_rejected)]),
             ("colcache_decompressions_total", "Decompressions, by what became of the result.", "outcome",
                 &[("replaced", self.decompressions_replaced), ("skipped", self.decompressions_skipped)]),
             ("colcache_heap_fallbacks_total", "Reads served outside the budget.", "", &[("", self.heap_fallbacks)]),
+            ("colcache_disk_writes_total", "Evicted values offered to the disk.", "outcome",
+                &[("written", disk.writes), ("dropped", disk.writes_dropped)]),
+            ("colcache_disk_written_bytes_total", "Bytes of the values written.", "", &[("", disk.written_bytes)]),
+            ("colcache_disk_errors_total", "Failed disk calls, and entries that failed their checks.", "kind",
+                &[("io", disk.errors), ("corrupt", disk.corrupt_entries)]),
         ];
         let gauges: &[Family<'_, f64>] = &[
             ("colcache_hit_ratio", "Share of all requests so far that hit.", "", &[("", self.hit_rate())]),
             ("colcache_byte_hit_ratio", "Share of all requested bytes so far that hit.", "", &[("", self.byte_hit_rate())]),
-            ("colcache_entries", "Cached values.", "", &[("", self.entries as f64)]),
+            ("colcache_entries", "Values in memory.", "", &[("", self.entries as f64)]),
             ("colcache_sources", "Sources with an entry or a handle.", "", &[("", self.sources as f64)]),
             ("colcache_stored_bytes", "Bytes of buffers, by form.", "form",
                 &[("plain", self.plain_bytes as f64), ("compressed", self.compressed_bytes as f64)]),
@@ -56,6 +61,11 @@ impl Stats {
             ("colcache_peak_resident_bytes", "The most memory held so far.", "", &[("", memory.peak_resident_bytes as f64)]),
             ("colcache_retained_bytes", "Bytes that pins hold.", "", &[("", memory.retained_bytes as f64)]),
             ("colcache_overflow_bytes", "Heap copies outside the budget.", "", &[("", memory.overflow_bytes as f64)]),
+            ("colcache_disk_on", "1 while the disk tier is in use.", "", &[("", disk.is_on.into())]),
+            ("colcache_disk_entries", "Values on the disk.", "", &[("", disk.entries as f64)]),
+            ("colcache_disk_budget_bytes", "The disk tier's cap.", "", &[("", disk.budget_bytes as f64)]),
+            ("colcache_disk_file_bytes", "The length of its files.", "", &[("", disk.file_bytes as f64)]),
+            ("colcache_disk_queued_bytes", "Memory held by values that wait to be written.", "", &[("", disk.queued_bytes as f64)]),
         ];
 
         let cache = Label::new("cache", cache_name.to_owned());

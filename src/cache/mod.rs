@@ -4,10 +4,12 @@
 //! lock of the [`ledger`], which also knows the loads in flight, so that a change and the
 //! cancelling of the loads that it outdates are one step.
 //!
-//! Locks nest in this order: the ledger, then an index shard or a buffer, then the arena. Codecs,
+//! Locks nest in this order: the ledger, the disk tier's state, an index shard or a buffer, the
+//! arena. Codecs,
 //! loaders and other user code run with none held.
 
 mod builder;
+mod disk;
 mod engine;
 mod handle;
 mod index;
@@ -16,11 +18,13 @@ mod ledger;
 mod load;
 mod maintenance;
 mod metrics;
+mod owner;
 mod policy;
+mod request;
 mod sources;
 mod stats;
 
 pub use builder::CacheBuilder;
 pub use handle::{Cache, Source};
 pub use key::{Key, KeyBytes};
-pub use stats::Stats;
+pub use stats::{DiskStats, Stats};

@@ -74,7 +74,7 @@ impl Sources {
     /// Counts a new handle to the source.
     pub(super) fn open(&mut self, identity: &[u8]) -> SourceId {
         if let Some(&id) = self.ids.get(identity) {
-            self.update(id, |record| record.handles += 1);
+            self.reopen(id);
             return id;
         }
         while self.records.contains_key(&self.next_id) {
@@ -85,6 +85,10 @@ impl Sources {
         self.ids.insert(identity.clone(), id);
         self.records.insert(id, Record { identity, handles: 1, members: Vec::new() });
         id
+    }
+
+    pub(super) fn reopen(&mut self, id: SourceId) {
+        self.update(id, |record| record.handles += 1);
     }
 
     pub(super) fn close(&mut self, id: SourceId) {

@@ -11,6 +11,9 @@ pub(super) enum Event {
     PlainHits,
     CompressedHits,
     HitBytes,
+    DiskHits,
+    /// Apart from `HitBytes`, which drives the clock.
+    DiskHitBytes,
     Misses,
     MissBytes,
     /// The bytes of all loads and inserts, which drive the policy's clock as hits do.
@@ -52,7 +55,9 @@ impl Events {
 pub struct Stats {
     /// The budget and what is held under it.
     pub memory: ArenaUsage,
-    /// Cached values.
+    /// The disk tier. Without one, all of it is zero.
+    pub disk: DiskStats,
+    /// Values in memory.
     pub entries: usize,
     /// Sources that have an entry or a handle.
     pub sources: usize,
@@ -66,6 +71,8 @@ pub struct Stats {
     pub plain_hits: u64,
     /// Requests that found a compressed value.
     pub compressed_hits: u64,
+    /// Requests that were served from the disk, or from the queue on the way there.
+    pub disk_hits: u64,
     /// Requests that found nothing, with those that then waited for another's load.
     pub misses: u64,
     /// The plain length of the values that were hit.
@@ -80,7 +87,7 @@ pub struct Stats {
     pub inserts: u64,
     /// Inserts and prewarms that found no room.
     pub inserts_refused: u64,
-    /// Values dropped to make room.
+    /// Values taken out of memory to make room.
     pub evictions: u64,
     /// Compressions whose result replaced the plain form.
     pub compressions_replaced: u64,
@@ -96,6 +103,32 @@ pub struct Stats {
     pub heap_fallbacks: u64,
 }
 
+/// A snapshot of a cache's disk tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiskStats {
+    /// False once the tier is closed, or has turned itself off because it could not record a removal.
+    pub is_on: bool,
+    /// The limit.
+    pub budget_bytes: u64,
+    /// The length of its files.
+    pub file_bytes: u64,
+    /// Values on the disk. After a reopening this includes removed ones, until they are asked for.
+    pub entries: usize,
+    /// The memory that evicted values hold while they wait to be written.
+    pub queued_bytes: usize,
+    /// Values written.
+    pub writes: u64,
+    /// The length of their keys and bodies.
+    pub written_bytes: u64,
+    /// Evicted values that were not written: the queue was full, or the disk refused them.
+    pub writes_dropped: u64,
+    /// Reads, writes and syncs that failed.
+    pub errors: u64,
+    /// Entries and segments that failed their checks.
+    pub corrupt_entries: u64,
+}
+
 impl Stats {
     pub(super) fn new(
         memory: ArenaUsage,
@@ -107,6 +140,7 @@ impl Stats {
         let total = |event: Event| events.0.total(event as usize);
         Self {
             memory,
+            disk: DiskStats::default(),
             entries,
             sources,
             plain_bytes: home.count(Count::PlainBytes),
@@ -114,8 +148,9 @@ impl Stats {
             compressed_plain_bytes: home.count(Count::CompressedPlainBytes),
             plain_hits: total(Event::PlainHits),
             compressed_hits: total(Event::CompressedHits),
+            disk_hits: total(Event::DiskHits),
             misses: total(Event::Misses),
-            hit_bytes: total(Event::HitBytes),
+            hit_bytes: total(Event::HitBytes) + total(Event::DiskHitBytes),
             miss_bytes: total(Event::MissBytes),
             loads: total(Event::Loads),
             loads_failed: total(Event::LoadsFailed),
@@ -133,7 +168,7 @@ impl Stats {
 
     /// Hits in any tier.
     pub fn hits(&self) -> u64 {
-        self.plain_hits + self.compressed_hits
+        self.plain_hits + self.compressed_hits + self.disk_hits
     }
 
     /// The share of requests that hit, from 0 to 1. It is 0 before the first.
@@ -154,7 +189,17 @@ fn share(part: u64, rest: u64) -> f64 {
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-        let Self { memory, entries, plain_hits, compressed_hits, misses, evictions, .. } = self;
+        let Self {
+            memory,
+            entries,
+            plain_hits,
+            compressed_hits,
+            disk_hits,
+            misses,
+            evictions,
+            disk,
+            ..
+        } = self;
         writeln!(
             f,
             "{entries} entries in {:.1} of {:.1} MiB: {:.1} plain, {:.1} compressed from {:.1}, {:.1} retained",
@@ -165,9 +210,22 @@ impl fmt::Display for Stats {
             mib(self.compressed_plain_bytes),
             mib(memory.retained_bytes as u64),
         )?;
+        if disk.budget_bytes > 0 {
+            let (used, budget, state) = (
+                mib(disk.file_bytes),
+                mib(disk.budget_bytes),
+                if disk.is_on { "on" } else { "off" },
+            );
+            let faults = disk.errors + disk.corrupt_entries;
+            writeln!(
+                f,
+                "disk {state}: {} entries in {used:.1} of {budget:.1} MiB, {faults} errors",
+                disk.entries
+            )?;
+        }
         write!(
             f,
-            "{:.1}% hits ({plain_hits} plain, {compressed_hits} compressed), {misses} misses, \
+            "{:.1}% hits ({plain_hits} plain, {compressed_hits} compressed, {disk_hits} disk), {misses} misses, \
              {evictions} evictions, {} heap fallbacks",
             100.0 * self.hit_rate(),
             self.heap_fallbacks,

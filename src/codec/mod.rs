@@ -163,6 +163,13 @@ impl<'a> Frame<'a> {
         kind.map_or(Layout::Image, Layout::Values)
     }
 
+    /// Whether some of it is in a codec that zstd would beat.
+    pub(crate) fn has_light_text(&self) -> bool {
+        [Scheme::Fsst, Scheme::Lz4, Scheme::Snappy]
+            .into_iter()
+            .any(|scheme| self.encoding().has(scheme))
+    }
+
     /// The length of the `scratch` that [`Self::decompress`] needs.
     pub(crate) fn scratch_bytes(&self) -> usize {
         self.summary.scratch_bytes

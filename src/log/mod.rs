@@ -26,7 +26,7 @@ pub use recover::Repairs;
 use write::{Durable, Writer};
 
 use crate::error::{Error, Result};
-use crate::storage::Dir;
+use crate::storage::{Dir, Mapping};
 use crate::sync::hint::AtomicU64;
 use crate::sync::{Arc, Mutex, RwLock, Signal};
 
@@ -64,7 +64,7 @@ pub struct LogEntry {
     /// Its sequence number.
     pub seq: u64,
     /// Its bytes, or `None` if it was nulled. Entries from one query share their memory, up to
-    /// 256 KiB of it, so copy the few that you keep for long.
+    /// 128 KiB of it, so copy the few that you keep for long.
     pub payload: Option<Bytes>,
 }
 
@@ -73,7 +73,8 @@ struct Shared {
     repairs: Repairs,
     /// Where each frame starts, and then where the last one ends.
     bounds: RwLock<Vec<u64>>,
-    contents: RwLock<()>,
+    /// Also holds the mapping, if reads go through one.
+    contents: RwLock<Option<Mapping>>,
     /// Counts nulls and replacements, so that a query knows when its read-ahead is stale.
     edits: AtomicU64,
     writer: Mutex<Writer>,
@@ -110,6 +111,14 @@ impl OffsetLog {
         Ok(Self::new(files, survey, Status::ReadOnly))
     }
 
+    /// Reads through a memory mapping from here on, which makes small reads several times faster.
+    ///
+    /// The price is that a disk error, or another process cutting `data` short, then ends this
+    /// process with `SIGBUS` where it would have been an error.
+    pub fn mapped(self) -> Result<Self> {
+        self.0.map(0).map(|()| self)
+    }
+
     pub(crate) fn open_in(dir: Dir, depth: Depth) -> Result<Self> {
         let (files, survey) = recover::open_and_repair(dir, depth)?;
         Ok(Self::new(files, survey, Status::Open))
@@ -120,7 +129,7 @@ impl OffsetLog {
             files,
             repairs: survey.repairs,
             bounds: RwLock::new(survey.bounds),
-            contents: RwLock::new(()),
+            contents: RwLock::new(None),
             edits: AtomicU64::new(0),
             writer: Mutex::default(),
             durable: Mutex::default(),

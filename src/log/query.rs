@@ -12,7 +12,7 @@ use crate::sync::hint::AtomicBool;
 use crate::sync::{Arc, Ordering};
 
 /// Reading ahead starts small, for a query that wants only a few entries, and doubles up to this.
-const MAX_READ_AHEAD: u64 = 256 << 10;
+const MAX_READ_AHEAD: u64 = 128 << 10;
 const MIN_READ_AHEAD: u64 = 4 << 10;
 
 /// The entries in a range of an [`OffsetLog`](super::OffsetLog), from either end.
@@ -68,8 +68,7 @@ impl Entries {
         }
         let ReadAhead { first_seq, bounds, bytes, .. } = &self.ahead;
         let &[start, end] = bounds[(seq - first_seq) as usize..].first_chunk()?;
-        let frame = bytes.slice((start - bounds[0]) as usize..(end - bounds[0]) as usize);
-        Some(self.log.entry(Frame { seq, start, end }, frame))
+        Some(self.log.entry(Frame { seq, start, end }, bytes, bounds[0]))
     }
 
     #[inline]
@@ -86,7 +85,8 @@ impl Entries {
             std::mem::take(&mut self.ahead);
         let reach = if edits == edits_before { 2 * bytes.len() as u64 } else { 0 }
             .clamp(MIN_READ_AHEAD, MAX_READ_AHEAD);
-        drop(bytes);
+        // If the caller kept none of the last entries, their memory is still in the CPU's cache.
+        let reused = bytes.try_into_mut().map(Vec::from).unwrap_or_default();
 
         let all = self.log.bounds.read();
         let (at, len) =
@@ -108,7 +108,7 @@ impl Entries {
         bounds.clear();
         bounds.extend(&all[first..=last + 1]);
         drop(all);
-        let read = self.log.read(bounds[0]..bounds[bounds.len() - 1]);
+        let read = self.log.read(bounds[0]..bounds[bounds.len() - 1], reused);
         Some(
             read.map(|bytes| {
                 self.ahead = ReadAhead { first_seq: first as u64, bounds, bytes, edits }

@@ -31,27 +31,44 @@ impl Shared {
         })
     }
 
-    /// The bytes of `data` in this range, with no edit half made.
-    pub(super) fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let _no_edits = self.contents.read();
-        self.files.data.read_at(&mut bytes, range.start)?;
-        Ok(bytes.into())
+    /// Maps `data` up to `end` and well beyond, so that appends seldom outgrow the mapping.
+    pub(super) fn map(&self, end: u64) -> Result<()> {
+        *self.contents.write() = Some(self.files.data.map((2 * end).max(1 << 20))?);
+        Ok(())
     }
 
-    /// Makes an entry of a frame's bytes.
+    /// The bytes of `data` in this range, with no edit half made. `reused` lends its memory.
+    pub(super) fn read(&self, range: Range<u64>, mut reused: Vec<u8>) -> Result<Bytes> {
+        loop {
+            let contents = self.contents.read();
+            let Some(mapping) = &*contents else {
+                reused.resize((range.end - range.start) as usize, 0);
+                return self.files.data.read_at(&mut reused, range.start).map(|()| reused.into());
+            };
+            reused.clear();
+            if mapping.copy(range.clone(), &mut reused) {
+                return Ok(reused.into());
+            }
+            drop(contents);
+            self.map(range.end)?;
+        }
+    }
+
+    /// Makes an entry of a frame, given the bytes of `data` from position `from` on.
     #[inline]
-    pub(super) fn entry(&self, frame: Frame, mut bytes: Bytes) -> Result<LogEntry> {
-        let mut prefix = Word::default();
-        bytes::Buf::copy_to_slice(&mut bytes, &mut prefix);
+    pub(super) fn entry(&self, frame: Frame, bytes: &Bytes, from: u64) -> Result<LogEntry> {
+        let payload = (frame.payload_start() - from) as usize..(frame.end - from) as usize;
+        let prefix =
+            bytemuck::pod_read_unaligned(&bytes[payload.start - WORD as usize..payload.start]);
         let present = self.state(frame, prefix)? == State::Present;
-        Ok(LogEntry { seq: frame.seq, payload: present.then_some(bytes) })
+        Ok(LogEntry { seq: frame.seq, payload: present.then(|| bytes.slice(payload)) })
     }
 
     pub(super) fn get(&self, seq: u64) -> Result<Option<LogEntry>> {
-        self.find(seq)
-            .map(|frame| self.entry(frame, self.read(frame.start..frame.end)?))
-            .transpose()
+        let entry = |frame: Frame| {
+            self.entry(frame, &self.read(frame.start..frame.end, Vec::new())?, frame.start)
+        };
+        self.find(seq).map(entry).transpose()
     }
 
     pub(super) fn read_into(&self, seq: u64, head: &mut [u8], rest: &mut [u8]) -> Result<bool> {

@@ -4,6 +4,7 @@
 //! never written read as zeros; and `sync` makes a file's contents and length durable, as
 //! `sync_dir` does a directory's names.
 
+mod mapped;
 mod native;
 #[cfg(any(test, colcache_loom))]
 mod simulated;
@@ -12,6 +13,7 @@ use std::ffi::OsString;
 use std::io::{self, IoSliceMut};
 use std::path::{Path, PathBuf};
 
+pub(crate) use mapped::Mapping;
 #[cfg(any(test, colcache_loom))]
 pub use simulated::SimulatedDisk;
 
@@ -47,6 +49,10 @@ trait RawFile: Send + Sync {
     /// Returns false if another holds the lock.
     fn try_lock(&self) -> io::Result<bool>;
     fn unlock(&self);
+
+    fn map(&self, _len: usize) -> io::Result<Mapping> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 fn named<T>(action: &'static str, path: &Path, outcome: io::Result<T>) -> Result<T> {
@@ -153,6 +159,10 @@ impl File {
 
     pub(crate) fn read_parts_at(&self, parts: &mut [IoSliceMut<'_>], position: u64) -> Result<()> {
         named("read", &self.path, self.raw.read_at(parts, position))
+    }
+
+    pub(crate) fn map(&self, len: u64) -> Result<Mapping> {
+        named("map", &self.path, self.raw.map(len as usize))
     }
 
     pub(crate) fn write_at(&self, bytes: &[u8], position: u64) -> Result<()> {

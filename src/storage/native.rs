@@ -6,7 +6,7 @@ use std::io::{self, IoSliceMut};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use super::{Access, FileSystem, RawFile};
+use super::{Access, FileSystem, Mapping, RawFile};
 
 pub(super) struct Native;
 
@@ -75,6 +75,10 @@ impl RawFile for File {
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    fn map(&self, len: usize) -> io::Result<Mapping> {
+        Mapping::new(self, len)
     }
 
     fn unlock(&self) {

@@ -10,8 +10,8 @@ mod per_thread;
 mod primitives;
 mod tally;
 
-pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::Ordering;
+pub(crate) use std::sync::{Arc, OnceLock};
 
 pub(crate) use crossbeam::channel;
 pub(crate) use crossbeam::utils::CachePadded;

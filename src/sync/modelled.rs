@@ -50,6 +50,15 @@ impl Signal {
         self.0.wait(guard).expect(UNPOISONED)
     }
 
+    /// In a model, time never runs out.
+    pub(crate) fn wait_for<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        _: std::time::Duration,
+    ) -> MutexGuard<'a, T> {
+        self.wait(guard)
+    }
+
     pub(crate) fn notify_all(&self) {
         self.0.notify_all();
     }

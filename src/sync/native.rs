@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 pub(crate) use std::sync::atomic::{AtomicI16, AtomicU64, fence};
+use std::time::Duration;
 
 use dashmap::{DashMap, Entry};
 pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -14,6 +15,15 @@ pub(crate) struct Signal(parking_lot::Condvar);
 impl Signal {
     pub(crate) fn wait<'a, T>(&self, mut guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
         self.0.wait(&mut guard);
+        guard
+    }
+
+    pub(crate) fn wait_for<'a, T>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        time: Duration,
+    ) -> MutexGuard<'a, T> {
+        self.0.wait_for(&mut guard, time);
         guard
     }
 

@@ -141,3 +141,62 @@ fn with_no_file_it_scans_lineitem() {
     assert!(report["passes"][3]["hit_rate"].as_f64().unwrap() >= 0.9, "{report}");
     assert!(report["ratio"].as_f64().unwrap() >= 5.5, "{report}");
 }
+
+#[test]
+fn a_disk_tier_is_warm_on_the_next_run_unless_the_file_has_changed() {
+    let dir = TempDir::new().unwrap();
+    let ([_, path, _], tier) = (table_files(&dir), dir.path().join("tier"));
+    let arguments = [
+        "--verify",
+        "--passes=1",
+        "--budget=8MiB",
+        "--disk-budget=1GiB",
+        "--disk",
+        tier.to_str().unwrap(),
+    ];
+    let disk_hit_rate =
+        || scan(&arguments, &[&path])["passes"][0]["disk_hit_rate"].as_f64().unwrap();
+    assert_eq!([disk_hit_rate(), disk_hit_rate()], [0.0, 1.0]);
+
+    // Other rows, at the same size and with the same time.
+    let (modified, mut bytes) =
+        (path.metadata().unwrap().modified().unwrap(), fs::read(&path).unwrap());
+    let at = bytes.windows(10).position(|window| window == b"0000100002").unwrap();
+    bytes[at] = b'9';
+    fs::write(&path, bytes).and_then(|()| File::open(&path)?.set_modified(modified)).unwrap();
+    assert_eq!([disk_hit_rate(), disk_hit_rate()], [0.0, 1.0]);
+}
+
+#[test]
+fn a_log_is_checked_and_dumped_without_being_changed() {
+    use crate::log::{contents, file, six_entries};
+    let dir = six_entries();
+    colcache::OffsetLog::open(&dir).unwrap().null(1).unwrap();
+    let text = |arguments: &[&str]| {
+        let (before, output) = (contents(dir.path()), run(arguments, &[dir.path()]));
+        assert_eq!(contents(dir.path()), before);
+        (
+            output.status.code().unwrap(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    };
+    assert_eq!(text(&["log", "check"]), (0, "ok: 6 entries; nothing to repair\n".into()));
+
+    file(dir.path(), "data").set_len(40).unwrap();
+    assert!(
+        matches!(text(&["log", "check"]), (1, message) if message.contains("torn bytes at the end of data: 4"))
+    );
+    let entries = r#"{"seq":0,"state":"present","length":10,"hex":"00000000000000000000"},{"seq":1,"state":"nulled","length":null,"hex":null}"#;
+    assert_eq!(
+        text(&["log", "dump", "--json"]),
+        (0, format!("{{\"seq\":1,\"entries\":[{entries}]}}\n"))
+    );
+    assert_eq!(text(&["log", "dump"]).1.lines().count(), 2);
+
+    std::os::unix::fs::FileExt::write_all_at(&file(dir.path(), "data"), &[9], 7).unwrap();
+    assert!(
+        matches!(text(&["log", "dump"]), (1, message) if message.contains("damaged at entry 0, byte 0"))
+    );
+    let missing = dir.path().join("missing");
+    assert!(run(&["log", "check"], &[&missing]).status.code() == Some(1) && !missing.exists());
+}

@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use colcache::arrow_array::types::{Int8Type, Int32Type};
 use colcache::arrow_array::*;
-use colcache::{BufferFactory, Codec, Compression, Fetch};
+use colcache::{BufferFactory, Cache, Codec, Compression, Fetch, OffsetLog};
 
 use crate::support::*;
 
@@ -103,4 +103,59 @@ fn stored_buffers_keep_opening() {
         "zstd",
     ];
     assert!(all.iter().all(|scheme| schemes.contains(*scheme)), "{schemes:?}");
+}
+
+/// `tests/golden/tier-1` is a closed directory: a source whose first version was invalidated, and
+/// every case above under its second, with one of them removed.
+#[test]
+fn a_stored_disk_tier_keeps_opening() {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/tier-1");
+    let open = |dir: &Path| Cache::<(String, i32)>::builder().disk(dir, 1 << 30).build().unwrap();
+    let key = |name: &str| (name.to_owned(), -300);
+    if env::var_os("COLCACHE_ADD_GOLDEN").is_some() && !golden.exists() {
+        let cache = open(&golden);
+        cache.source("t", 1).insert(&key("old"), b"void").unwrap();
+        cache.insert(&key("numbers"), [7i32; 1000]).unwrap();
+        cases()
+            .into_iter()
+            .for_each(|(name, _, array)| _ = cache.source("t", 2).insert(&key(name), array));
+        cache.close().unwrap();
+        let cache = open(&golden);
+        cache
+            .source("t", 1)
+            .invalidate()
+            .and_then(|()| cache.source("t", 2).remove(&key("zstd")))
+            .unwrap();
+    }
+    let copy = copy_of(&golden);
+    let cache = open(copy.path());
+    assert!(cache.source("t", 1).get(&key("old")).is_none());
+    assert_eq!(
+        cache.get(&key("numbers")).unwrap().retain().unwrap().as_slice::<i32>().unwrap(),
+        [7; 1000]
+    );
+    for (name, _, array) in cases() {
+        let found = cache.source("t", 2).get(&key(name)).map(|found| found.to_arrow().unwrap());
+        assert_eq!(found, (name != "zstd").then_some(array), "{name}");
+    }
+}
+
+/// `tests/golden/log-unclosed` was copied from under its writer, after a sync of two entries.
+#[test]
+fn a_log_that_was_not_closed_keeps_opening() {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/log-unclosed");
+    if env::var_os("COLCACHE_ADD_GOLDEN").is_some() && !golden.exists() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = OffsetLog::open(&dir).unwrap();
+        log.append_batch(&["one", "two"])
+            .and_then(|_| log.null(0))
+            .and_then(|()| log.append("three"))
+            .unwrap();
+        copy_into(dir.path(), &golden);
+    }
+    assert_eq!(fs::read(golden.join("jrnl")).unwrap(), [0x40, 0, 0, 0, 0, 0, 0, 2]);
+    let copy = copy_of(&golden);
+    let payloads: Vec<_> =
+        OffsetLog::open(&copy).unwrap().range(..).map(|entry| entry.unwrap().payload).collect();
+    assert_eq!(payloads, [None, Some("two".into()), Some("three".into())]);
 }

@@ -1,7 +1,8 @@
 //! Faults that other caches shipped, each named by its tracker and number.
 //!
 //! Those about loading are in `loads.rs`, and the one about slices in `arrow.rs`. The two that need
-//! a rigged hash or system call are unit tests of `src/cache/builder.rs`.
+//! a rigged hash or system call are unit tests of `src/cache/builder.rs`. Those about the disk are
+//! in `disk.rs` and `src/cache/disk/tests.rs`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

@@ -9,10 +9,13 @@ mod cache;
 #[cfg(feature = "cli")]
 mod cli;
 mod codecs;
+mod disk;
 #[cfg(feature = "arrow")]
 mod golden;
 mod hazards;
+mod kill;
 mod loads;
+mod log;
 mod metrics;
 mod model;
 mod policy;

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use arrow_ipc::reader::FileReader;
 use colcache::arrow_array::{ArrayRef, RecordBatch};
-use colcache::{Cache, Error};
+use colcache::{Cache, Error, OffsetLog};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use sha2::{Digest, Sha256};
 
 use crate::cli::{run, scan};
 use crate::codecs::{Suite, all_codecs};
+use crate::log::contents;
 use crate::support::*;
 
 pub fn data(name: &str) -> PathBuf {
@@ -107,5 +109,57 @@ fn every_column_survives_every_codec_and_a_full_cache_with_the_thresholds_off() 
                 && stats.evictions > 100,
             "{stats:?}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs COLCACHE_TEST_DATA"]
+fn margarets_logs_read_as_it_reads_them_and_are_written_alike() {
+    for name in ["empty", "plain", "altered", "journal-ahead"] {
+        let dir = data("offset2").join(name);
+        let expected: serde_json::Value =
+            serde_json::from_slice(&fs::read(dir.join("expected.json")).unwrap()).unwrap();
+        let (original, rewritten) = (copy_of(&dir), tempfile::tempdir().unwrap());
+        assert!(run(&["log", "check"], &[original.path()]).status.success());
+        let (log, ours) =
+            (OffsetLog::open(&original).unwrap(), OffsetLog::open(&rewritten).unwrap());
+        assert_eq!(log.seq().map_or(-1, u64::cast_signed), expected["seq"]);
+
+        let offsets: Vec<_> = contents(&dir)[1]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u64::from_be_bytes(word) as usize)
+            .collect();
+        for (entry, expected) in
+            log.range(..).map(Result::unwrap).zip(expected["entries"].as_array().unwrap())
+        {
+            let digest = entry.payload.as_ref().map(|bytes| hex::encode(Sha256::digest(bytes)));
+            let state = if digest.is_some() { "present" } else { "nulled" };
+            let length = entry.payload.as_ref().map(|bytes| bytes.len());
+            assert_eq!(
+                *expected,
+                serde_json::json!({"seq": entry.seq, "state": state, "length": length, "sha256": digest})
+            );
+
+            // Each goes in as other bytes, and is then replaced or nulled.
+            let end =
+                offsets.get(entry.seq as usize + 1).copied().unwrap_or(contents(&dir)[0].len());
+            let seq = ours.append(vec![0xee; end - offsets[entry.seq as usize] - 8]).unwrap();
+            match entry.payload {
+                Some(bytes) => ours.replace(
+                    seq,
+                    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)],
+                ),
+                None => ours.null(seq),
+            }
+            .unwrap();
+        }
+        drop((log, ours));
+        assert!(contents(rewritten.path()) == contents(original.path()), "{name}");
+        assert!(contents(original.path())[..2] == contents(&dir)[..2]);
+        let journal =
+            contents(original.path())[2].first_chunk().map(|&word| i64::from_be_bytes(word));
+        assert_eq!(serde_json::json!(journal), expected["journal_after_open"]);
     }
 }

@@ -1,5 +1,8 @@
 //! Values and checks that the tests share.
 
+#[cfg(feature = "arrow")]
+use {std::fs, std::path::Path, tempfile::TempDir};
+
 use colcache::{BufferFactory, Cache, ColumnBuffer, Compression, Error};
 
 pub const KIB: usize = 1 << 10;
@@ -71,4 +74,26 @@ pub fn damaged(bytes: &[u8], copies: u64) -> impl Iterator<Item = Vec<u8>> {
         }
         copy
     })
+}
+
+#[cfg(feature = "arrow")]
+pub fn copy_into(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for path in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().path()) {
+        let target = to.join(path.file_name().unwrap());
+        // Not `fs::copy`, which would keep a read-only file so.
+        if path.is_dir() {
+            copy_into(&path, &target)
+        } else {
+            fs::write(target, fs::read(path).unwrap()).unwrap()
+        }
+    }
+}
+
+/// A copy of a directory, which a test may change.
+#[cfg(feature = "arrow")]
+pub fn copy_of(dir: &Path) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    copy_into(dir, copy.path());
+    copy
 }

@@ -7,9 +7,9 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 use std::{iter, ptr};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -25,8 +25,11 @@ pub const CHUNK_ROWS: usize = 8192;
 
 pub struct Input {
     pub path: PathBuf,
-    /// The file's length and the time of its last change.
-    pub version: (u64, u128),
+    /// The device and inode, which are the same by whatever path it is reached.
+    pub identity: (u64, u64),
+    /// The length, the time of the last write, and that of the last change of any kind. A program
+    /// can set the first time back, but not the second.
+    pub version: (u64, [i64; 4]),
     pub schema: SchemaRef,
     format: Format,
 }
@@ -49,9 +52,10 @@ impl Input {
         catching(|| {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
+            let identity = (metadata.dev(), metadata.ino());
             let version = (
                 metadata.len(),
-                metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos(),
+                [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()],
             );
             let mut magic = Vec::new();
             (&file).take(6).read_to_end(&mut magic)?;
@@ -78,7 +82,7 @@ impl Input {
                 [] => bail!("the file is empty"),
                 _ => bail!("not a Parquet or Arrow IPC file"),
             };
-            Ok(Self { path: path.into(), version, schema, format })
+            Ok(Self { path: path.into(), identity, version, schema, format })
         })
     }
 

@@ -4,6 +4,7 @@ mod budget;
 mod input;
 mod ipc_check;
 mod lineitem;
+mod log;
 mod measure;
 mod report;
 mod scan;
@@ -29,6 +30,9 @@ struct Cli {
 enum Command {
     /// Read every value of some files through the cache, several times, and report on it
     Scan(ScanArgs),
+    /// Look into an offset log. Nothing is changed or repaired
+    #[command(subcommand)]
+    Log(LogCommand),
     /// Write TPC-H lineitem to a new Snappy Parquet file
     Generate {
         /// The file to write. It must not exist
@@ -36,6 +40,19 @@ enum Command {
         /// The TPC-H scale; 0.5 is about 500 MB in memory
         #[arg(long, default_value_t = lineitem::DEFAULT_SCALE, value_parser = lineitem::parse_scale)]
         scale: f64,
+    },
+}
+
+#[derive(Subcommand)]
+enum LogCommand {
+    /// Check that its files agree. The exit status is 1 if they do not
+    Check { dir: PathBuf },
+    /// Print its entries
+    Dump {
+        dir: PathBuf,
+        /// Print one JSON object, with every byte
+        #[arg(long)]
+        json: bool,
     },
 }
 
@@ -47,6 +64,12 @@ struct ScanArgs {
     /// The cache's memory: a size such as 512MiB, or a share of the logical bytes
     #[arg(long, default_value = "25%")]
     budget: Budget,
+    /// Add a disk tier in this directory. It stays warm from run to run
+    #[arg(long, value_name = "DIR", conflicts_with = "no_cache")]
+    disk: Option<PathBuf>,
+    /// The disk tier's cap: a size, or a share of the logical bytes
+    #[arg(long, value_name = "SIZE", default_value = "10GiB", requires = "disk")]
+    disk_budget: Budget,
     /// How many times to read everything
     #[arg(long, default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
     passes: u32,
@@ -71,10 +94,20 @@ fn main() -> ExitCode {
     input::quiet_reader_panics();
     let outcome = match Cli::parse().command {
         Command::Scan(args) => scan(args),
+        Command::Log(LogCommand::Check { dir }) => log::check(&dir),
+        Command::Log(LogCommand::Dump { dir, json }) => log::dump(&dir, json),
         Command::Generate { file, scale } => lineitem::write(&file, scale),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("colcache: {}", report::printable(&format!("{error:#}")));
             ExitCode::FAILURE
@@ -87,14 +120,12 @@ fn scan(args: ScanArgs) -> Result<()> {
     let files = generated.as_ref().map_or(args.files, |generated| vec![generated.path()]);
     let settings = scan::Settings {
         budget: (!args.no_cache).then_some(args.budget),
+        disk: args.disk.map(|dir| (dir, args.disk_budget)),
         passes: args.passes,
         threads: args.threads,
         verify: args.verify,
     };
     let report = scan::run(&files, &settings)?;
     let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    Ok(writeln!(io::stdout(), "{text}")?)
 }

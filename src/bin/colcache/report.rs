@@ -123,6 +123,8 @@ pub struct Pass {
     hit_rate: f64,
     plain_hit_rate: f64,
     compressed_hit_rate: f64,
+    disk_hit_rate: f64,
+    disk_bytes: u64,
     cache_bytes: usize,
     plain_bytes: u64,
     compressed_bytes: u64,
@@ -141,6 +143,8 @@ impl Pass {
             hit_rate: gained(Stats::hits) as f64 / requests,
             plain_hit_rate: gained(|stats| stats.plain_hits) as f64 / requests,
             compressed_hit_rate: gained(|stats| stats.compressed_hits) as f64 / requests,
+            disk_hit_rate: gained(|stats| stats.disk_hits) as f64 / requests,
+            disk_bytes: after.disk.file_bytes,
             cache_bytes: after.memory.resident_bytes,
             plain_bytes: after.plain_bytes,
             compressed_bytes: after.compressed_bytes,
@@ -227,9 +231,11 @@ impl fmt::Display for Report {
                 format!("{:.1}", pass.gb_per_s),
                 percent(pass.plain_hit_rate),
                 percent(pass.compressed_hit_rate),
+                percent(pass.disk_hit_rate),
                 size(pass.plain_bytes),
                 size(pass.compressed_bytes),
                 size(pass.cache_bytes as u64),
+                size(pass.disk_bytes),
             ]
         });
         let header = [
@@ -238,9 +244,11 @@ impl fmt::Display for Report {
             "GB/s",
             "plain hits",
             "compressed hits",
+            "disk hits",
             "plain",
             "compressed",
             "memory",
+            "disk",
         ];
         writeln!(f, "{}\n", table(header, 0, passes))?;
 

@@ -13,11 +13,12 @@ use colcache::{Cache, ColumnBuffer, Fetch, Source};
 use crate::budget::Budget;
 use crate::input::{Input, Part, Reader};
 use crate::measure::Measure;
-use crate::report::{Column, Columns, Pass, Report, progress};
+use crate::report::{Column, Columns, Pass, Report, printable, progress};
 
 pub struct Settings {
     /// Without one there is no cache.
     pub budget: Option<Budget>,
+    pub disk: Option<(PathBuf, Budget)>,
     pub passes: u32,
     pub threads: u32,
     pub verify: bool,
@@ -55,9 +56,14 @@ pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
     let logical_bytes = columns.logical_bytes();
 
     let budget_bytes = settings.budget.map(|budget| budget.bytes(logical_bytes));
-    let cache = budget_bytes.map(|bytes| Cache::builder().memory(bytes).build()).transpose()?;
+    let builder = match &settings.disk {
+        Some((dir, cap)) => Cache::builder().disk(dir, cap.bytes(logical_bytes) as u64),
+        None => Cache::builder(),
+    };
+    let cache = budget_bytes.map(|bytes| builder.memory(bytes).build()).transpose()?;
     for job in &mut jobs {
-        job.source = cache.as_ref().map(|cache| cache.source(&job.input.path, job.input.version));
+        job.source =
+            cache.as_ref().map(|cache| cache.source(job.input.identity, job.input.version));
     }
     let stats = || cache.as_ref().map(Cache::stats).unwrap_or_default();
 
@@ -73,6 +79,10 @@ pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
     let peak_cache_bytes = stats().memory.peak_resident_bytes;
 
     if let Some(cache) = &cache {
+        cache.close()?;
+        if let Some(error) = cache.last_disk_error() {
+            eprintln!("colcache: the disk tier had trouble, most lately: {}", printable(&error));
+        }
         cache.resize(0)?;
         for (job, encodings) in
             jobs.iter().zip(for_each(&jobs, "describing".into(), settings, describe)?)
