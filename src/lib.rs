@@ -1,7 +1,8 @@
 //! An off-heap, compressed column buffer cache for query engines.
 //!
-//! An engine retains and releases reference-counted column buffers. They stay plain while hot and
-//! are compressed when warm, under one memory budget that covers everything the cache holds.
+//! An engine retains and releases reference-counted column buffers. They stay plain while hot,
+//! are compressed when warm and go to disk when cold, under one memory budget that covers
+//! everything the cache holds.
 //!
 //! ```
 //! use colcache::Cache;
@@ -23,6 +24,8 @@
 //! | get, load, insert and invalidate | [`Source`], [`Key`], [`Value`] |
 //! | read, compress and serialize a value | [`ColumnBuffer`], [`BufferPin`], [`Fetch`] |
 //! | tune compression | [`Compression`] |
+//! | add a disk tier | [`CacheBuilder::disk`], [`Cache::close`] |
+//! | keep an append-only log | [`OffsetLog`] |
 //! | use buffers without a cache | [`BufferFactory`], [`Arena`] |
 //!
 //! With the default feature `arrow`, any Arrow array is a [`Value`], and `ColumnBuffer::to_arrow`
@@ -68,5 +71,9 @@ pub use {arrow_array, arrow_buffer, arrow_schema};
 
 /// Compiles and runs the examples in the manual.
 #[cfg(all(doctest, feature = "arrow"))]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/disk.md")]
+#[doc = include_str!("../docs/log.md")]
+
 struct Manual;

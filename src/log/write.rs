@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::sync::Ordering;
 
 /// A batch is written out whenever this much of it is gathered.
-const GATHER_BYTES: usize = 256 << 10;
+const GATHER_BYTES: usize = 512 << 10;
 /// A part this long is written from where it is, and not copied.
 const DIRECT_BYTES: usize = 8 << 10;
 

@@ -6,6 +6,7 @@ use super::queue::{Spill, Stage, Ticket};
 use super::record::{DiskKey, Head, Row, checksum};
 use super::{Paid, QUEUE_SHARE, State, Status, Tier};
 use crate::buffer::{ColumnBuffer, Home, Need, StoredBytes};
+use crate::codec::Codec;
 use crate::error::Result;
 use crate::sync::MutexGuard;
 
@@ -185,8 +186,12 @@ impl Tier {
     }
 
     fn prepare(&self, home: &Home, ticket: Ticket, value: &StoredBytes) {
-        // What cannot be compressed just now is written as it is.
-        let compressed = value.compressed_with(home, self.codec).ok().flatten();
+        // Without room for zstd, LZ4 may do. Failing that, the value is written as it is.
+        let attempt = |codec| {
+            value.would_shrink_with(codec).then(|| value.compressed_with(home, codec).ok()?)?
+        };
+        let compressed = attempt(self.codec)
+            .or_else(|| (self.codec != Codec::Lz4).then(|| attempt(Codec::Lz4))?);
         let mut state = self.state.lock();
         state.queue.make_ready(ticket, compressed.unwrap_or_else(|| value.clone()));
         self.note_queue(&mut state);
