@@ -3,7 +3,6 @@
 //! `cargo bench --bench log`. The files stay in the page cache, and no timed part syncs them.
 
 use std::fs::File;
-use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
@@ -126,7 +125,9 @@ fn reads(mode: &str, ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
         || (),
         |()| {
             assert_eq!(
-                ours.range(..).map(|entry| black_box(entry.unwrap().payload.unwrap()[255])).count(),
+                ours.range(..)
+                    .filter(|entry| entry.as_ref().unwrap().payload.as_ref().unwrap()[255] == 7)
+                    .count(),
                 entries + 1
             );
         },
@@ -138,7 +139,7 @@ fn reads(mode: &str, ours: &OffsetLog, theirs: &CommitLog, entries: usize) {
             while *seq <= entries as u64 {
                 let messages = theirs.read(*seq, ReadLimit::max_bytes(256 << 10)).unwrap();
                 *seq +=
-                    messages.iter().map(|message| black_box(message.payload()[255])).count() as u64;
+                    messages.iter().filter(|message| message.payload()[255] == 7).count() as u64;
             }
         },
     );

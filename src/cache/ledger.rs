@@ -4,8 +4,9 @@
 //! publish only while it is still listed here, and whatever outdates a key unlists its load.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
 use std::ops::Range;
+
+use twox_hash::XxHash3_64;
 
 use super::disk::DiskKey;
 use super::index::{Hashing, Index};
@@ -261,6 +262,8 @@ impl Ledger {
 
     fn history_hash(&self, label: &[u8]) -> u32 {
         let (source, key) = split_label(label);
-        (self.loads.hasher().hash_one((self.sources.identity(source), key)) >> 32) as u32
+        // Not the index's random hash: with this one, the same requests give the same hits.
+        let seed = XxHash3_64::oneshot(self.sources.identity(source));
+        (XxHash3_64::oneshot_with_seed(seed, key) >> 32) as u32
     }
 }

@@ -5,7 +5,7 @@
 
 use super::usage::{Tick, Usage};
 
-const WAYS: usize = 8;
+const WAYS: usize = 16;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -13,7 +13,6 @@ struct Slot {
     usage: Usage,
 }
 
-/// One cache line of slots.
 type Bucket = [Slot; WAYS];
 
 #[derive(Default)]
@@ -60,7 +59,8 @@ impl History {
         let Some(bucket) = self.buckets.get_mut(home) else { return };
         let claim = |slot: &&mut Slot| {
             let taken = slot.usage != Usage::default();
-            (slot.hash != hash, taken, slot.usage.frequency(now), u32::MAX - slot.usage.age(now))
+            // Ties go by chance. Going by age would forget just the key that a loop asks for next.
+            (slot.hash != hash, taken, slot.usage.frequency(now), (slot.hash ^ hash) as u16)
         };
         if let Some(slot) = bucket.iter_mut().min_by_key(claim) {
             self.occupied += usize::from(slot.usage == Usage::default());

@@ -65,7 +65,7 @@ impl Usage {
     }
 
     #[inline]
-    pub(super) fn age(self, now: Tick) -> u32 {
+    fn age(self, now: Tick) -> u32 {
         // Another thread may have stamped a slightly later time than the `now` that we read.
         const SKEW: u32 = HALF_LIFE_TICKS;
         ((now as u32).wrapping_sub(self.tick()).wrapping_add(SKEW) % (1 << TICK_BITS))
