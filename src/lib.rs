@@ -57,7 +57,15 @@ mod cache;
 #[cfg(feature = "arrow")]
 mod arrow;
 
+#[cfg(feature = "records")]
+pub mod records;
+
+#[cfg(feature = "records")]
+pub mod cdc;
+
 pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fill, Scalar, Value};
+/// The byte buffers of logs, parts and changes.
+pub use bytes;
 pub use cache::{Cache, CacheBuilder, DiskStats, Key, KeyBytes, Source, Stats};
 pub use codec::{Codec, Encoding};
 pub use error::{Error, Result};

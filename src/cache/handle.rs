@@ -63,6 +63,12 @@ impl<K> Cache<K> {
         Self(Source::open(Arc::new(owner), &[]))
     }
 
+    /// The same cache, for a layer that names sources and keys of its own.
+    #[cfg(feature = "records")]
+    pub(crate) fn with_key<Other>(&self) -> Cache<Other> {
+        Cache(Source { opened: self.opened.clone(), key: PhantomData })
+    }
+
     /// The entries of one version of a source, such as a file's path and its e-tag.
     ///
     /// Both are part of every key, so one version never sees another's entries. Those of a version
@@ -275,6 +281,8 @@ impl<K> Source<K> {
 
     /// Removes the key's value, and tells whether it had one. A load of it that is under way will
     /// not be cached. The memory is freed when the last handle and pin are dropped.
+    ///
+    /// A reopened disk tier may still list a value that was removed before, and then answers true.
     pub fn remove<Q: Key + ?Sized>(&self, key: &Q) -> Result<bool>
     where
         K: Borrow<Q>,

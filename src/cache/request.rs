@@ -181,8 +181,11 @@ impl Leader {
             value.contents()?,
             Occasion::Flight(&self.load, patience),
         )?;
-        // The value is good even if the disk is not, and that has been counted.
-        let _ = self.engine.settle(stored.owed);
+        // Only if the disk had a value that it could not give. A load promises nothing about others'
+        // debts, and its value is good even if the disk is not, which has been counted.
+        if stored.owed.had_value {
+            let _ = self.engine.settle(stored.owed);
+        }
         self.engine.maintenance.events.add(Event::MissBytes, stored.buffer.plain_len());
         Ok(self.outcome.insert(stored.buffer).clone())
     }

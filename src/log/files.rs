@@ -4,7 +4,7 @@ use super::format::{Frame, Journal, WORD};
 use crate::error::{Error, Result};
 use crate::storage::{Access, Dir, File};
 
-const DATA: &str = "data";
+pub(super) const DATA: &str = "data";
 const OFFSETS: &str = "ofst";
 const JOURNAL: &str = "jrnl";
 

@@ -34,6 +34,15 @@ impl Frame {
         (-(self.payload_len() as i64)).to_be_bytes()
     }
 
+    /// How many bytes of the prefix lie in its first sector.
+    fn seam(self) -> usize {
+        (SECTOR_BYTES - self.start % SECTOR_BYTES).min(WORD) as usize
+    }
+
+    pub(super) fn spans_sectors(self) -> bool {
+        self.seam() < WORD as usize
+    }
+
     /// What `prefix` says of this frame, if it fits it.
     #[inline]
     pub(super) fn state(self, prefix: Word) -> Option<State> {
@@ -44,7 +53,7 @@ impl Frame {
         if prefix == nulled {
             return Some(State::Nulled);
         }
-        let seam = (SECTOR_BYTES - self.start % SECTOR_BYTES).min(WORD) as usize;
+        let seam = self.seam();
         let joins = |first: Word, second: Word| {
             prefix[..seam] == first[..seam] && prefix[seam..] == second[seam..]
         };

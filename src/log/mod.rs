@@ -132,7 +132,7 @@ impl OffsetLog {
             contents: RwLock::new(None),
             edits: AtomicU64::new(0),
             writer: Mutex::default(),
-            durable: Mutex::default(),
+            durable: Mutex::new(Durable::new(survey.stays_marked)),
             status: Mutex::new(status),
             changed: Signal::default(),
         }))
@@ -264,6 +264,11 @@ impl OffsetLog {
     /// Ends the log without syncing it, because it is about to be deleted or cannot be trusted.
     pub(crate) fn abandon(&self) {
         self.0.set_status(Status::Closed);
+    }
+
+    #[cfg(feature = "records")]
+    pub(crate) fn exists(dir: &Dir) -> Result<bool> {
+        Ok(dir.open_if_present(files::DATA)?.is_some())
     }
 
     /// Durably deletes a log's own files, and its directory if nothing else is in it.

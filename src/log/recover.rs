@@ -55,16 +55,22 @@ impl fmt::Display for Repairs {
 }
 
 /// How much of `data` to look at.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Depth {
     EveryFrame,
     /// If the log was closed, only its last frame. Each read still checks its own.
     TrustIndex,
+    /// Every frame, and with this test the payloads that may not have been synced. Only we write
+    /// such a log, so one that was closed has no excuse for a torn tail.
+    #[cfg_attr(not(feature = "records"), allow(dead_code, reason = "for the change log"))]
+    Checksummed(fn(&[u8]) -> bool),
 }
 
 pub(super) struct Survey {
     pub(super) bounds: Vec<u64>,
     pub(super) repairs: Repairs,
+    /// Whether the journal goes on saying that the log was not closed, until it is.
+    pub(super) stays_marked: bool,
     first_unindexed: Option<u64>,
     unfinished_nulls: Vec<Frame>,
 }
@@ -87,8 +93,10 @@ pub(super) fn open_and_repair(dir: Dir, depth: Depth) -> Result<(Files, Survey)>
             files.data.write_at(&frame.nulled_prefix(), frame.start)?;
             files.erase(frame)?;
         }
-        files.journal().write_at(&Journal::at_rest(count), 0)?;
-        files.journal().truncate(WORD)?;
+        if !survey.stays_marked {
+            files.journal().write_at(&Journal::at_rest(count), 0)?;
+            files.journal().truncate(WORD)?;
+        }
     }
     Ok((files, survey))
 }
@@ -107,16 +115,18 @@ pub(super) fn survey(files: &Files, depth: Depth) -> Result<Survey> {
         data: Window { file: &files.data, len: data_len, start: 0, bytes: Vec::new() },
         offsets: &offsets,
         synced,
+        depth,
         survey: Survey {
             bounds: vec![0],
             repairs: Repairs::default(),
+            stays_marked: synced.is_some() && matches!(depth, Depth::TrustIndex),
             first_unindexed: None,
             unfinished_nulls: Vec::new(),
         },
     };
     let ascends =
         || offsets.first() == Some(&0) && offsets.is_sorted_by(|a, b| a.saturating_add(WORD) <= *b);
-    if depth == Depth::TrustIndex
+    if matches!(depth, Depth::TrustIndex)
         && journal == Journal::Count(offsets.len() as u64)
         && ascends()
         && offsets.last() < Some(&data_len)
@@ -127,7 +137,11 @@ pub(super) fn survey(files: &Files, depth: Depth) -> Result<Survey> {
 
     let mut survey = walk.survey;
     let (count, end) = (survey.bounds.len() as u64 - 1, survey.bounds[survey.bounds.len() - 1]);
-    if synced.is_some_and(|synced| count < synced) {
+    let promised = match (journal, depth) {
+        (Journal::Count(closed_with), Depth::Checksummed(_)) => Some(closed_with),
+        _ => synced,
+    };
+    if promised.is_some_and(|promised| count < promised) {
         return Err(files.damaged(count, end, "this entry was synced, but is not whole".into()));
     }
     if end < data_len && files.has_only_data() {
@@ -154,6 +168,7 @@ struct Walk<'a> {
     offsets: &'a [u64],
     /// Known if we were appending when the log was last in use.
     synced: Option<u64>,
+    depth: Depth,
     survey: Survey,
 }
 
@@ -172,9 +187,9 @@ impl Walk<'_> {
             (start + WORD..=self.data.len).contains(&end).then_some(Frame { seq, start, end })
         };
 
-        // A half-nulled prefix has no length of its own. A null syncs the index first, for this.
-        let by_index = frame_to(witness.unwrap_or(self.data.len))
-            .filter(|frame| indexed && frame.state(prefix).is_some());
+        // A half-nulled prefix has no length of its own. A null makes a witness durable first.
+        let by_index =
+            witness.and_then(frame_to).filter(|frame| indexed && frame.state(prefix).is_some());
         let len = i64::from_be_bytes(prefix);
         let claimed_end = (start + WORD).saturating_add(len.unsigned_abs());
         let maybe_unsynced = self.synced.is_some_and(|synced| seq >= synced);
@@ -202,6 +217,13 @@ impl Walk<'_> {
             return Ok(false);
         };
 
+        if let (Depth::Checksummed(is_whole), true) = (self.depth, maybe_unsynced) {
+            let mut payload = vec![0; frame.payload_len()];
+            self.files.data.read_at(&mut payload, frame.payload_start())?;
+            if !is_whole(&payload) {
+                return Ok(false);
+            }
+        }
         if !indexed {
             self.survey.repairs.unindexed_entries += 1;
             self.survey.first_unindexed.get_or_insert(seq);

@@ -177,3 +177,27 @@ fn a_commit_syncs_one_file_and_a_second_sync_none() {
     log.sync().and_then(|()| log.sync()).unwrap();
     assert_eq!(disk.syncs(), before + 1);
 }
+
+#[test]
+fn a_prefix_across_two_sectors_is_never_mistaken() {
+    // With these lengths, half of a negated prefix reads as the length of one entry, or of two.
+    for (first, last) in (496..505).flat_map(|first| [100, 156].map(|last| (first, last))) {
+        for (nulls, step) in
+            [false, true].into_iter().flat_map(|nulls| (0..9).map(move |step| (nulls, step)))
+        {
+            let disk = SimulatedDisk::default();
+            let log = open(&disk).unwrap();
+            let synced = vec![Some(vec![1; first]), Some(vec![2; last])];
+            log.append_batch(&[vec![1; first], vec![2; last]]).and_then(|_| log.sync()).unwrap();
+            disk.fail(step..usize::MAX);
+            let _ = if nulls { log.null(1) } else { log.append([3; 48]).map(drop) };
+            let promises = Promises {
+                entries: synced,
+                synced: 2,
+                nulling: nulls.then_some(1),
+                replaced: vec![],
+            };
+            (0..24).for_each(|loss| promises.verify(&disk.after_power_loss(loss)));
+        }
+    }
+}

@@ -30,6 +30,12 @@ pub(super) struct Durable {
     edits: u64,
 }
 
+impl Durable {
+    pub(super) fn new(marked: bool) -> Self {
+        Self { marked, ..Self::default() }
+    }
+}
+
 /// Whether a sync must cover `ofst` too.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Index {
@@ -120,6 +126,15 @@ impl Shared {
         }
         // An entry's length is all that tells where the next begins, and is about to be rewritten.
         self.sync_to(&mut self.durable.lock(), self.len(), Index::Needed)?;
+        // No offset follows the last entry, so one is lent to it if its prefix can be torn.
+        let lends_witness = seq + 1 == self.len() && frame.spans_sectors();
+        if lends_witness {
+            self.or_fail(
+                self.files
+                    .write_offsets(seq + 1, &[frame.end])
+                    .and_then(|()| self.files.offsets().sync()),
+            )?;
+        }
         {
             let _no_readers = self.contents.write();
             self.edits.fetch_add(1, Ordering::Release);
@@ -127,6 +142,9 @@ impl Shared {
         }
         // Readers now stop at the prefix, so they need not wait for the sync or the zeros.
         self.or_fail(self.files.erase(frame))?;
+        if lends_witness {
+            self.or_fail(self.files.offsets().truncate((seq + 1) * WORD))?;
+        }
         self.edits.fetch_add(1, Ordering::Release);
         Ok(())
     }

@@ -83,10 +83,6 @@ impl Dir {
         &self.path
     }
 
-    pub(crate) fn child(&self, name: &str) -> Self {
-        Self { system: self.system.clone(), path: self.path.join(name) }
-    }
-
     fn parent(&self) -> Self {
         let parent = self.path.parent().filter(|parent| !parent.as_os_str().is_empty());
         Self { system: self.system.clone(), path: parent.unwrap_or(Path::new(".")).into() }
@@ -103,7 +99,16 @@ impl Dir {
             }
             outcome => outcome,
         };
-        named("create", &self.path, created)?.map_or(Ok(()), |()| self.parent().sync())
+        // Also if it was there: whoever created it may have died before this sync. But then its
+        // parent need not be ours to open.
+        match (named("create", &self.path, created)?, self.parent().sync()) {
+            (None, Err(Error::File { source, .. }))
+                if source.kind() == io::ErrorKind::PermissionDenied =>
+            {
+                Ok(())
+            }
+            (_, synced) => synced,
+        }
     }
 
     pub(crate) fn open(&self, name: &str, access: Access) -> Result<File> {
@@ -118,8 +123,23 @@ impl Dir {
         }
     }
 
-    pub(crate) fn list(&self) -> Result<Vec<OsString>> {
-        named("list", &self.path, self.system.list(&self.path))
+    /// The child with this prefix and number.
+    pub(crate) fn numbered(&self, prefix: &str, number: u32) -> Self {
+        Self { system: self.system.clone(), path: self.path.join(format!("{prefix}{number:08x}")) }
+    }
+
+    /// The numbers of the [`numbered`](Self::numbered) children that exist, in order.
+    pub(crate) fn numbers(&self, prefix: &str) -> Result<Vec<u32>> {
+        let number_of = |name: &OsString| {
+            let number = u32::from_str_radix(name.to_str()?.strip_prefix(prefix)?, 16).ok()?;
+            self.numbered(prefix, number).path.ends_with(name).then_some(number)
+        };
+        let mut numbers: Vec<_> = named("list", &self.path, self.system.list(&self.path))?
+            .iter()
+            .filter_map(number_of)
+            .collect();
+        numbers.sort_unstable();
+        Ok(numbers)
     }
 
     pub(crate) fn sync(&self) -> Result<()> {

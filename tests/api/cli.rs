@@ -200,3 +200,28 @@ fn a_log_is_checked_and_dumped_without_being_changed() {
     let missing = dir.path().join("missing");
     assert!(run(&["log", "check"], &[&missing]).status.code() == Some(1) && !missing.exists());
 }
+
+#[test]
+fn a_part_is_described_and_validated() {
+    use crate::parts::{encode, foreign, part};
+    use crate::records::build;
+    let (dir, sorted) = (TempDir::new().unwrap(), [("a", "x", 1, 1), ("b", "", 2, -1)]);
+    let describe = |bytes: &[u8], flags: &[&str]| {
+        fs::write(dir.path().join("p"), bytes).unwrap();
+        run(&[&["part"], flags].concat(), &[&dir.path().join("p")])
+    };
+    let json = |bytes: &[u8]| {
+        serde_json::from_slice::<Value>(&describe(bytes, &["--json"]).stdout).unwrap()
+    };
+    let valid = encode(&part([1, 3, 0], vec![build(&sorted)]));
+    let expected = serde_json::json!({"lower": [1], "upper": [3], "since": [0], "index": 0, "records": 2, "row_groups": 1, "goodbytes": 35, "valid": true, "error": null});
+    assert_eq!(json(&valid), expected);
+    let unsorted = foreign("CAISDwoDCgEAEgMKAQMaAwoBAA==", &build(&[sorted[1], sorted[0]]));
+    assert_eq!(json(&unsorted)["valid"], false);
+    assert!(String::from_utf8(describe(&unsorted, &[]).stdout).unwrap().contains("must be sorted"));
+    let cut = describe(&valid[..100], &[]);
+    assert!(
+        cut.status.code() == Some(1)
+            && String::from_utf8(cut.stderr).unwrap().contains("/p: malformed")
+    );
+}

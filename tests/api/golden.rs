@@ -159,3 +159,57 @@ fn a_log_that_was_not_closed_keeps_opening() {
         OffsetLog::open(&copy).unwrap().range(..).map(|entry| entry.unwrap().payload).collect();
     assert_eq!(payloads, [None, Some("two".into()), Some("three".into())]);
 }
+
+/// `tests/golden/cdc-1` has versions 1 to 5, then a drop before 3, an overwrite of 4, and version 2.
+#[cfg(feature = "records")]
+#[test]
+fn a_stored_change_log_keeps_opening() {
+    use colcache::cdc::{CdcStorage, CdcStore, CommitVersion};
+
+    use crate::cdc::commit;
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/cdc-1");
+    if env::var_os("COLCACHE_ADD_GOLDEN").is_some() && !golden.exists() {
+        let log = CdcStore::durable(&golden, &cache(MIB)).unwrap();
+        (1..=5).for_each(|version| log.write(&commit(version, 4)).unwrap());
+        log.drop_before(CommitVersion(3))
+            .and_then(|_| log.write(&commit(4, 0)))
+            .and_then(|()| log.write(&commit(2, 1)))
+            .unwrap();
+    }
+    let found = CdcStore::durable(copy_of(&golden).path(), &cache(MIB)).unwrap().scan(9).unwrap();
+    assert_eq!(found.items, [commit(2, 1), commit(3, 4), commit(4, 0), commit(5, 4)]);
+}
+
+/// `tests/golden/part-1` is a part's file, and a disk tier that has cached it.
+#[cfg(feature = "records")]
+#[test]
+fn a_stored_part_and_its_cached_form_keep_opening() {
+    use colcache::records::{BlobTraceBatchPart, CachedPart};
+
+    use crate::{parts, records};
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/part-1");
+    let part = parts::part([0, 10, 2], vec![records::numbered(100)]);
+    if env::var_os("COLCACHE_ADD_GOLDEN").is_some() && !golden.exists() {
+        let (cache, bytes) = (crate::disk::open(&golden, 16 * MIB, 16 * MIB), parts::encode(&part));
+        fs::write(golden.join("part.parquet"), &bytes).unwrap();
+        CachedPart::<u64>::open(&cache, "part", 1, move || Ok::<_, colcache::Error>(bytes.clone()))
+            .unwrap();
+        cache.close().unwrap();
+    }
+    assert_eq!(
+        BlobTraceBatchPart::decode(&fs::read(golden.join("part.parquet")).unwrap()[..]).unwrap(),
+        part
+    );
+    let copy = copy_of(&golden);
+    let cached = CachedPart::<u64>::open(
+        &crate::disk::open(copy.path(), 16 * MIB, 16 * MIB),
+        "part",
+        1,
+        || Err("the tier has it"),
+    )
+    .unwrap();
+    assert_eq!(
+        (cached.desc(), cached.chunks().next().unwrap().unwrap().records().unwrap()),
+        (&part.desc, part.updates[0].clone())
+    );
+}

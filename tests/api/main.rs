@@ -6,6 +6,8 @@ mod arrays;
 mod arrow;
 mod buffer;
 mod cache;
+#[cfg(feature = "records")]
+mod cdc;
 #[cfg(feature = "cli")]
 mod cli;
 mod codecs;
@@ -18,8 +20,12 @@ mod loads;
 mod log;
 mod metrics;
 mod model;
+#[cfg(feature = "records")]
+mod parts;
 mod policy;
 #[cfg(feature = "cli")]
 mod public_data;
+#[cfg(feature = "records")]
+mod records;
 mod serialized;
 mod support;

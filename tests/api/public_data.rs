@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use arrow_ipc::reader::FileReader;
 use colcache::arrow_array::{ArrayRef, RecordBatch};
+use colcache::records::{BlobTraceBatchPart, ColumnarRecords, ProtoColumnarRecords};
 use colcache::{Cache, Error, OffsetLog};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use sha2::{Digest, Sha256};
@@ -162,4 +163,99 @@ fn margarets_logs_read_as_it_reads_them_and_are_written_alike() {
             contents(original.path())[2].first_chunk().map(|&word| i64::from_be_bytes(word));
         assert_eq!(serde_json::json!(journal), expected["journal_after_open"]);
     }
+}
+
+fn json(path: PathBuf) -> serde_json::Map<String, serde_json::Value> {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// Each record as `[key hex, value hex, time, diff]`.
+fn as_json(records: &ColumnarRecords) -> serde_json::Value {
+    let records = crate::records::owned([records]).into_iter();
+    records
+        .map(|(key, val, time, diff)| {
+            serde_json::json!([hex::encode(key), hex::encode(val), time, diff])
+        })
+        .collect()
+}
+
+#[test]
+#[ignore = "needs COLCACHE_TEST_DATA"]
+fn materializes_parts_and_messages_decode_as_expected() {
+    for dir in ["persist/real-2022", "persist/rebuilt-2024"].map(data) {
+        let parts = json(dir.join("expected.json"));
+        assert_eq!(parts.len(), 6);
+        for (name, expected) in parts {
+            let part =
+                BlobTraceBatchPart::<u64>::decode(&fs::read(dir.join(&name)).unwrap()[..]).unwrap();
+            assert_eq!(
+                part.updates.iter().map(as_json).collect::<serde_json::Value>(),
+                expected["row_groups"],
+                "{name}"
+            );
+            assert!(
+                expected.get("key_lower").is_none_or(|key| *key == hex::encode(part.key_lower()))
+            );
+            let described: serde_json::Value =
+                serde_json::from_slice(&run(&["part", "--json"], &[&dir.join(&name)]).stdout)
+                    .unwrap();
+            assert!(
+                ["lower", "upper", "since", "index"]
+                    .iter()
+                    .all(|field| described[field] == expected[field]),
+                "{name}"
+            );
+            assert_eq!(
+                described["valid"],
+                !["unsorted-duplicates.parquet", "compacted-past-since.parquet"].contains(&&*name),
+                "{name}"
+            );
+        }
+    }
+    for (name, expected) in json(data("persist/columnar-proto-vectors.json")) {
+        let bytes = hex::decode(expected["proto"].as_str().unwrap()).unwrap();
+        let records =
+            ColumnarRecords::from_proto(ProtoColumnarRecords::from_bytes(&bytes[..]).unwrap())
+                .unwrap();
+        assert!(
+            as_json(&records) == expected["records"]
+                && records.goodbytes() == expected["goodbytes"],
+            "{name}"
+        );
+        assert_eq!(records.into_proto().to_bytes(), bytes);
+    }
+}
+
+#[test]
+#[ignore = "needs COLCACHE_TEST_PYTHON"]
+fn pyarrow_reads_the_parts_that_we_write() {
+    use crate::{parts, records};
+    const SCRIPT: &str = "import sys, json, pyarrow.parquet as pq
+file = pq.ParquetFile(sys.argv[1])
+groups = [file.read_row_group(n).to_pylist() for n in range(file.num_row_groups)]
+print(json.dumps({
+    'schema': [[field.name, str(field.type), field.nullable] for field in file.schema_arrow],
+    'inline': file.metadata.metadata[b'MZ:inline'].decode(),
+    'groups': [[[r['k'].hex(), r['v'].hex(), r['t'], r['d']] for r in group] for group in groups],
+}))";
+    let long: Vec<_> =
+        (0..120_000).map(|row| (format!("b{row:09}"), "v".repeat(row % 30), 2, -3)).collect();
+    let part = parts::part(
+        [0, 3, 0],
+        vec![records::build(&[("", "x", 1, 1)]), records::numbered(0), records::build(&long)],
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, parts::encode(&part)).unwrap();
+
+    let python = std::env::var_os("COLCACHE_TEST_PYTHON")
+        .expect("COLCACHE_TEST_PYTHON names a Python that has pyarrow");
+    let output =
+        std::process::Command::new(python).args(["-c", SCRIPT]).arg(file.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let expected = serde_json::json!({
+        "schema": [["k", "binary", false], ["v", "binary", false], ["t", "int64", false], ["d", "int64", false]],
+        "inline": "CAISDwoDCgEAEgMKAQMaAwoBAA==",
+        "groups": part.updates.iter().map(as_json).collect::<Vec<_>>(),
+    });
+    assert!(serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap() == expected);
 }

@@ -6,6 +6,7 @@ mod ipc_check;
 mod lineitem;
 mod log;
 mod measure;
+mod part;
 mod report;
 mod scan;
 
@@ -33,6 +34,13 @@ enum Command {
     /// Look into an offset log. Nothing is changed or repaired
     #[command(subcommand)]
     Log(LogCommand),
+    /// Describe and validate a trace batch part. The exit status is 1 only if it cannot be decoded
+    Part {
+        file: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Write TPC-H lineitem to a new Snappy Parquet file
     Generate {
         /// The file to write. It must not exist
@@ -94,6 +102,7 @@ fn main() -> ExitCode {
     input::quiet_reader_panics();
     let outcome = match Cli::parse().command {
         Command::Scan(args) => scan(args),
+        Command::Part { file, json } => part::describe(&file, json),
         Command::Log(LogCommand::Check { dir }) => log::check(&dir),
         Command::Log(LogCommand::Dump { dir, json }) => log::dump(&dir, json),
         Command::Generate { file, scale } => lineitem::write(&file, scale),

@@ -57,6 +57,12 @@ pub(in crate::cache) struct Owed {
     pub(in crate::cache) must_settle: bool,
 }
 
+impl State {
+    pub(super) fn owes_for(&self, id: KeyId) -> bool {
+        self.debts.iter().any(|debt| debt.scope.covers(id))
+    }
+}
+
 impl Tier {
     /// Stops serving the scope. The ledger's lock must be held, and this does no I/O.
     pub(in crate::cache) fn outdate(&self, scope: Scope) -> Owed {

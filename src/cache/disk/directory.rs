@@ -20,10 +20,6 @@ pub(super) struct Directory {
     marker: File,
 }
 
-fn segment_name(number: u32) -> String {
-    format!("{SEGMENT_PREFIX}{number:08x}")
-}
-
 fn marker_bytes(version: u32, newest: u32) -> Vec<u8> {
     let fields = [&MAGIC[..], &version.to_le_bytes(), &newest.to_le_bytes()].concat();
     [&fields[..], &checksum(0, &fields).to_le_bytes()].concat()
@@ -59,18 +55,11 @@ impl Directory {
 
     /// The numbers of the segments that exist, in order.
     pub(super) fn segments(&self) -> Result<Vec<u32>> {
-        let number_of = |name: &str| {
-            let number = u32::from_str_radix(name.strip_prefix(SEGMENT_PREFIX)?, 16).ok()?;
-            (segment_name(number) == name).then_some(number)
-        };
-        let mut numbers: Vec<_> =
-            self.dir.list()?.iter().filter_map(|name| number_of(name.to_str()?)).collect();
-        numbers.sort_unstable();
-        Ok(numbers)
+        self.dir.numbers(SEGMENT_PREFIX)
     }
 
     pub(super) fn segment(&self, number: u32) -> Dir {
-        self.dir.child(&segment_name(number))
+        self.dir.numbered(SEGMENT_PREFIX, number)
     }
 
     pub(super) fn delete_segment(&self, number: u32) -> Result<()> {

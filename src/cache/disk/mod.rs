@@ -116,7 +116,7 @@ impl State {
 impl Tier {
     pub(super) fn open(settings: Settings, codec: Codec, arena: &Arena) -> Result<Self> {
         let path = settings.dir.path().into();
-        let Opened { store, catalog, loss } =
+        let Opened { store, catalog, trouble } =
             Store::open(settings.dir, settings.cap, arena.budget())?;
         let mut index = arena.charge(Lifetime::Stored);
         index.raise_to(store.index_bytes(0, catalog.sources()))?;
@@ -134,7 +134,7 @@ impl Tier {
             },
             last_error: None,
         };
-        loss.inspect(|loss| state.note_error(loss));
+        trouble.inspect(|trouble| state.note_error(trouble));
         Ok(Self {
             path,
             arena: arena.clone(),
@@ -247,6 +247,7 @@ impl Tier {
         paid.index.lower_to(0);
     }
 
+    /// `store` must be held, so that none of it is being written.
     fn drop_queued(&self, state: &mut State) {
         state.stats.writes_dropped += state.queue.remove_if(|_| true) as u64;
         self.note_queue(state);

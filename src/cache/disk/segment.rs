@@ -35,6 +35,8 @@ impl Segment {
     pub(super) fn open(dir: Dir, number: u32) -> Result<Self> {
         let log = Arc::new(OffsetLog::open_in(dir, Depth::TrustIndex)?);
         let mut segment = Self { number, log, rows: Vec::new(), sealed: true };
+        // A killed process may have left a null in the page cache, which we are about to rely on.
+        segment.log.sync()?;
         let repairs = segment.log.repairs();
         match repairs.synced {
             Some(synced) => segment.read_heads(synced)?,
@@ -116,6 +118,14 @@ impl Segment {
             self.sealed = true;
         }
         self.log.settle()
+    }
+
+    /// One that could not be sealed is left as a crash would leave it.
+    pub(super) fn close(self) -> Result<()> {
+        if !self.sealed {
+            self.log.abandon();
+        }
+        self.log.close()
     }
 
     pub(super) fn forget_rows(&mut self) {

@@ -79,9 +79,7 @@ impl Tier {
         let limit = self.queue_limit();
         let mut state = self.state.lock();
         loop {
-            let newest = |stage| state.queue.at(stage).next_back();
-            let (newest_raw, newest_idle) =
-                (newest(Stage::Raw), newest(Stage::Raw).max(newest(Stage::Ready)));
+            let newest_raw = state.queue.at(Stage::Raw).next_back();
             // Helping starts early, so that there is room for what it makes.
             if let Some(ticket) = newest_raw.filter(|_| state.queue.bytes() > limit / 2)
                 && let Some(spill) = state.queue.claim(ticket)
@@ -101,10 +99,9 @@ impl Tier {
                 continue;
             }
             // What another thread is compressing is that thread's to fit in.
-            let Some(newest) = newest_idle else { return };
-            state.queue.remove(newest);
-            state.stats.writes_dropped += 1;
-            self.note_queue(&mut state);
+            if self.drop_newest_idle(&mut state).is_none() {
+                return;
+            }
         }
     }
 
@@ -121,13 +118,28 @@ impl Tier {
         !state.queue.has_before(end)
     }
 
-    /// Empties the queue for its memory, by waiting or else by dropping. Tells whether it held any.
+    /// Empties the queue for its memory, by waiting or else by dropping. Tells whether it shrank.
     pub(in crate::cache) fn drain(&self, home: &Home, patience: Patience) -> bool {
-        let had_any = self.queued_bytes() > 0;
-        if had_any && !self.flush(home, patience) {
-            self.drop_queued(&mut self.state.lock());
+        if self.queued_bytes() == 0 {
+            return false;
         }
-        had_any
+        if self.flush(home, patience) {
+            return true;
+        }
+        let mut state = self.state.lock();
+        std::iter::from_fn(|| self.drop_newest_idle(&mut state)).count() > 0
+    }
+
+    /// A busy spill may be on its way into the log, and only a call that owes for it may drop it.
+    fn drop_newest_idle(&self, state: &mut State) -> Option<()> {
+        let newest = [Stage::Raw, Stage::Ready]
+            .into_iter()
+            .filter_map(|stage| state.queue.at(stage).next_back())
+            .max()?;
+        state.queue.remove(newest);
+        state.stats.writes_dropped += 1;
+        self.note_queue(state);
+        Some(())
     }
 
     fn await_progress<'a>(
@@ -229,7 +241,7 @@ impl Tier {
 
         // From here on, a call that outdates the key owes a null, and waits for `store` to pay it.
         let mut state = self.state.lock();
-        if !state.queue.contains(ticket) {
+        if !state.queue.contains(ticket) || state.owes_for(spill.key.id) {
             return Ok(false);
         }
         state.writing = Some((spill.key.id, position));
@@ -239,7 +251,7 @@ impl Tier {
         let mut state = self.state.lock();
         if appended.is_err() && !segment.log.has_failed() {
             state.debts.retain(|debt| debt.position != Some(position));
-        } else if state.queue.contains(ticket) || appended.is_err() {
+        } else if !state.owes_for(spill.key.id) {
             // An append that could not be undone may be there too, and is listed to be owed for.
             state.catalog.apply(head.row, position);
         }

@@ -34,8 +34,8 @@ pub(super) struct Store {
 pub(super) struct Opened {
     pub(super) store: Store,
     pub(super) catalog: Catalog,
-    /// Why older segments had to be given up, if they were.
-    pub(super) loss: Option<Error>,
+    /// What went wrong that did not stop it, such as older segments being lost.
+    pub(super) trouble: Option<Error>,
 }
 
 impl Store {
@@ -47,15 +47,18 @@ impl Store {
             Self { directory, segments: VecDeque::new(), last_number, cap, max_entries: 0 };
         store.set_memory_budget(memory_budget);
 
-        let mut loss = None;
+        let mut trouble = None;
         for number in (1..=newest).rev().take_while(|number| found.binary_search(number).is_ok()) {
             match Segment::open(store.directory.segment(number), number) {
                 Ok(segment) => store.segments.push_front(segment),
-                Err(error @ (Error::Corrupt(_) | Error::LogDamaged { .. })) => loss = Some(error),
+                Err(error @ (Error::Corrupt(_) | Error::LogDamaged { .. })) => {
+                    trouble = Some(error)
+                }
                 // It may be sound, and be found so next time, so it can be neither used nor left.
                 Err(error) => return Err(error),
             }
-            if loss.is_some() || store.file_bytes() > cap || store.entries() > store.max_entries {
+            if trouble.is_some() || store.file_bytes() > cap || store.entries() > store.max_entries
+            {
                 break;
             }
         }
@@ -75,7 +78,10 @@ impl Store {
             segment
                 .rows()
                 .try_for_each(|row| row.map(|(row, position)| catalog.apply(row, position)))?;
-            segment.seal()?;
+            // A full disk must not keep the cache from starting. The heads can be read again.
+            if let Err(error) = segment.seal() {
+                trouble = Some(error);
+            }
             if segment.number != newest {
                 segment.forget_rows();
             }
@@ -83,7 +89,7 @@ impl Store {
         while store.is_over(0, catalog.sources()) && store.delete_oldest()? {
             catalog.drop_oldest_segment();
         }
-        Ok(Opened { store, catalog, loss })
+        Ok(Opened { store, catalog, trouble })
     }
 
     pub(super) fn set_memory_budget(&mut self, budget: usize) {
@@ -179,7 +185,7 @@ impl Store {
 
     pub(super) fn close(&mut self) -> Result<()> {
         self.newest().map_or(Ok(()), Segment::seal)?;
-        self.segments.drain(..).try_for_each(|segment| segment.log.close())
+        self.segments.drain(..).try_for_each(Segment::close)
     }
 
     pub(super) fn abandon(&mut self) {

@@ -294,3 +294,38 @@ fn reopening_reads_indexes_and_after_a_crash_heads_but_no_payloads() {
         assert_eq!((0..25).filter_map(|key| version(&cache, key)).count(), 24);
     }
 }
+
+#[test]
+fn a_write_that_outlasts_a_callers_patience_can_still_be_removed() {
+    let disk = SimulatedDisk::default();
+    let cache = open(&disk, true).unwrap();
+    spill(&cache, 0, 1);
+    cache.insert(&1, &value(1, 1)[..100]).unwrap();
+    let (stall, tier) = (disk.stall(), cache.engine().tier().unwrap());
+    cache.evict_all();
+    while tier.state.lock().writing.is_none() {
+        std::thread::yield_now();
+    }
+    assert!(!tier.drain(&cache.engine().home, super::Patience::None));
+    drop(stall);
+    assert!(cache.flush() && cache.remove(&1).unwrap());
+    drop(cache);
+    assert!(open(&disk, false).unwrap().get(&1).is_none());
+}
+
+#[test]
+fn a_disk_that_is_too_full_to_seal_a_segment_still_opens_warm() {
+    let disk = SimulatedDisk::default();
+    let cache = open(&disk, false).unwrap();
+    [1, 2].into_iter().for_each(|key| spill(&cache, key, 1));
+    cache.remove(&2).unwrap();
+    let mut started_with_an_error = 0;
+    for step in 0..20 {
+        let after = disk.after_power_loss(0);
+        after.fail(step..step + 1);
+        started_with_an_error += open(&after, false).map_or(0, |cache| cache.stats().disk.errors);
+        after.fail(0..0);
+        assert_eq!(version(&open(&after, false).unwrap(), 1), Some(1), "step {step}");
+    }
+    assert!(started_with_an_error > 0);
+}

@@ -1,0 +1,153 @@
+//! Decodes the values in a column's Parquet pages: plain ones, as upstream writes them, and those
+//! of a dictionary, as most other writers do.
+//!
+//! The Parquet crate finds and decompresses the pages. Its own decoders panic on damaged values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray, Int64Array};
+use arrow_buffer::OffsetBuffer;
+use bytes::Bytes;
+use parquet::basic::Encoding;
+use parquet::column::page::Page;
+
+use super::columnar::KEY_VAL_DATA_MAX_LEN;
+use super::thrift::varint;
+use crate::codec::Reader;
+use crate::error::{Error, Result};
+
+/// A column being decoded.
+pub(super) trait Column {
+    /// Reads one plain value.
+    fn value<'a>(page: &mut Reader<'a>) -> Result<&'a [u8]>;
+    fn push(&mut self, value: &[u8]) -> Result<()>;
+    fn finish(self) -> Result<ArrayRef>;
+
+    /// Adds these of a page's plain values.
+    fn extend(&mut self, mut page: Reader<'_>, rows: Range<usize>) -> Result<()> {
+        (0..rows.start).try_for_each(|_| Self::value(&mut page).map(drop))?;
+        rows.into_iter().try_for_each(|_| self.push(Self::value(&mut page)?))
+    }
+}
+
+pub(super) struct Strings {
+    offsets: Vec<i32>,
+    bytes: Vec<u8>,
+}
+
+impl Strings {
+    pub(super) fn with_capacity(rows: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        Self { offsets, bytes: Vec::with_capacity(bytes) }
+    }
+}
+
+impl Column for Strings {
+    #[inline]
+    fn value<'a>(page: &mut Reader<'a>) -> Result<&'a [u8]> {
+        page.sized()
+    }
+
+    #[inline]
+    fn push(&mut self, value: &[u8]) -> Result<()> {
+        let end = self.bytes.len() + value.len();
+        Error::check_limit("a column's size in bytes", end, KEY_VAL_DATA_MAX_LEN)?;
+        self.bytes.extend_from_slice(value);
+        self.offsets.push(end as i32);
+        Ok(())
+    }
+
+    fn finish(self) -> Result<ArrayRef> {
+        Ok(Arc::new(
+            BinaryArray::try_new(OffsetBuffer::new(self.offsets.into()), self.bytes.into(), None)
+                .map_err(Error::corrupt)?,
+        ))
+    }
+}
+
+impl Column for Vec<i64> {
+    fn value<'a>(page: &mut Reader<'a>) -> Result<&'a [u8]> {
+        page.take(8)
+    }
+
+    fn push(&mut self, value: &[u8]) -> Result<()> {
+        Reader::new(value).i64().map(|value| Vec::push(self, value))
+    }
+
+    fn extend(&mut self, mut page: Reader<'_>, rows: Range<usize>) -> Result<()> {
+        let words = &page.take(8 * rows.end)?.as_chunks().0[rows];
+        Extend::extend(self, words.iter().map(|&word| i64::from_le_bytes(word)));
+        Ok(())
+    }
+
+    fn finish(self) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from(self)))
+    }
+}
+
+/// Decodes these rows of the column that the pages make up.
+pub(super) fn decode<C: Column>(
+    mut pages: impl Iterator<Item = Result<Page>>,
+    rows: Range<usize>,
+    mut column: C,
+) -> Result<ArrayRef> {
+    let (mut dictionary, mut first) = (Vec::<Bytes>::new(), 0);
+    while first < rows.end {
+        let page = pages.next().ok_or_else(|| Error::corrupt("a column has too few values"))??;
+        let (mut values, count) = (Reader::new(page.buffer()), page.num_values() as usize);
+        if page.is_dictionary_page() {
+            dictionary = (0..count)
+                .map(|_| C::value(&mut values).map(|value| page.buffer().slice_ref(value)))
+                .collect::<Result<_>>()?;
+            continue;
+        }
+        let wanted = rows.start.saturating_sub(first)..count.min(rows.end - first);
+        first += count;
+        match page.encoding() {
+            _ if wanted.is_empty() => {}
+            Encoding::PLAIN => column.extend(values, wanted)?,
+            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
+                for_each_code(values, wanted, |code| {
+                    column.push(
+                        dictionary
+                            .get(code)
+                            .ok_or_else(|| Error::corrupt("a code lies outside its dictionary"))?,
+                    )
+                })?
+            }
+            other => return Err(Error::corrupt(format!("parts do not use the encoding {other}"))),
+        }
+    }
+    column.finish()
+}
+
+/// Walks Parquet's mixture of repeated and bit-packed codes.
+fn for_each_code(
+    mut page: Reader<'_>,
+    rows: Range<usize>,
+    mut take: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    let bits = usize::from(page.byte()?);
+    Error::check_limit("a code's width in bits", bits, 32)?;
+    let code_at = |bytes: &[u8], bit: usize| {
+        let word = bytes
+            .iter()
+            .skip(bit / 8)
+            .take(5)
+            .rfold(0u64, |word, &byte| word << 8 | u64::from(byte));
+        (word >> (bit % 8) & ((1 << bits) - 1)) as usize
+    };
+    let mut first = 0;
+    while first < rows.end {
+        let header = varint(&mut page)?;
+        let (packed, count) = (header % 2 == 1, (header / 2) as usize);
+        let count = if packed { count.saturating_mul(8) } else { count }.min(rows.end - first);
+        let bytes = page.take(if packed { count * bits } else { bits }.div_ceil(8))?;
+        (rows.start.saturating_sub(first)..count)
+            .try_for_each(|at| take(code_at(bytes, if packed { at * bits } else { 0 })))?;
+        first += count;
+    }
+    Ok(())
+}

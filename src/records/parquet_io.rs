@@ -1,0 +1,179 @@
+//! A part's Parquet file: four flat columns, a row group for each element, and a footer entry.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
+use parquet::basic::{Encoding, Type};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::columnar::{
+    ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, SCHEMA, TIMES, check_names,
+};
+use super::error::{RecordsError, Result};
+use super::pages::{self, Strings};
+use super::{footer, parallel, thrift};
+
+const MAGIC: &[u8] = b"PAR1";
+
+pub(super) fn write(
+    updates: &[ColumnarRecords],
+    inline: String,
+    out: impl Write + Send,
+) -> Result<()> {
+    let failed = |error: ParquetError| crate::Error::Io(io::Error::other(error));
+    Ok(write_groups(updates, inline, out).map_err(failed)?)
+}
+
+fn write_groups(
+    updates: &[ColumnarRecords],
+    inline: String,
+    out: impl Write + Send,
+) -> Result<(), ParquetError> {
+    let properties = WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_2_0)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::PLAIN)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_data_page_row_count_limit(usize::MAX)
+        .set_key_value_metadata(Some(vec![KeyValue::new(footer::KEY.into(), inline)]));
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_schema_root("root".into());
+    // Row groups are written by hand, because the writer would split long ones and skip empty ones.
+    let (mut file, factory) = ArrowWriter::try_new_with_options(out, SCHEMA.clone(), options)?
+        .into_serialized_writer()?;
+    for (number, records) in updates.iter().enumerate() {
+        let columns = factory
+            .create_column_writers(number)?
+            .into_iter()
+            .zip(SCHEMA.fields())
+            .zip(records.columns());
+        let chunks = parallel::map(
+            parallel::threads_for(records.len()),
+            columns,
+            |((mut writer, field), array)| {
+                compute_leaves(field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+                writer.close()
+            },
+        );
+        let mut group = file.next_row_group()?;
+        chunks.into_iter().try_for_each(|chunk| chunk?.append_to_row_group(&mut group))?;
+        group.close()?;
+    }
+    file.close().map(drop)
+}
+
+/// A file whose footer and page headers have been checked.
+pub(super) struct PartFile {
+    bytes: Arc<Bytes>,
+    metadata: ParquetMetaData,
+}
+
+impl PartFile {
+    pub(super) fn open(bytes: Bytes) -> Result<Self> {
+        let framed =
+            bytes.strip_prefix(MAGIC).and_then(|rest| rest.strip_suffix(MAGIC)?.split_last_chunk());
+        let footer = framed.and_then(|(body, &len)| {
+            body.get(body.len().checked_sub(u32::from_le_bytes(len) as usize)?..)
+        });
+        let footer = footer
+            .ok_or_else(|| RecordsError::malformed("not a Parquet file, or a truncated one"))?;
+        thrift::check_footer(footer)?;
+        let metadata =
+            ParquetMetaDataReader::decode_metadata(footer).map_err(RecordsError::malformed)?;
+
+        let columns = metadata.file_metadata().schema_descr().columns();
+        check_names(columns.iter().map(|column| column.name()))?;
+        for (position, column) in columns.iter().enumerate() {
+            let wanted = if position < TIMES { Type::BYTE_ARRAY } else { Type::INT64 };
+            if column.physical_type() != wanted || column.max_def_level() > 0 {
+                return Err(RecordsError::malformed(format!(
+                    "the column {} is not a required {wanted}",
+                    column.name()
+                )));
+            }
+        }
+        let mut unclaimed = bytes.len();
+        for group in metadata.row_groups() {
+            let rows = usize::try_from(group.num_rows()).unwrap_or(usize::MAX);
+            crate::Error::check_limit(
+                "the number of records in a row group",
+                rows,
+                KEY_VAL_DATA_MAX_LEN / OFFSET_BYTES,
+            )?;
+            for column in group.columns() {
+                let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+                let place =
+                    usize::try_from(start).ok().zip(usize::try_from(column.compressed_size()).ok());
+                let chunk = place
+                    .and_then(|(start, len)| bytes.get(start..)?.get(..len))
+                    .filter(|chunk| chunk.len() <= unclaimed);
+                let chunk = chunk.ok_or_else(|| {
+                    RecordsError::malformed("a column chunk lies outside the file, or on another")
+                })?;
+                unclaimed -= chunk.len();
+                thrift::check_pages(chunk, column.uncompressed_size(), group.num_rows())?;
+            }
+        }
+        Ok(Self { bytes: Arc::new(bytes), metadata })
+    }
+
+    pub(super) fn inline(&self) -> Result<&str> {
+        let mut entries = self.metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let value =
+            entries.find(|entry| entry.key == footer::KEY).and_then(|entry| entry.value.as_deref());
+        value.ok_or_else(|| RecordsError::malformed(format!("the footer has no {}", footer::KEY)))
+    }
+
+    pub(super) fn groups(&self) -> Result<Vec<ColumnarRecords>> {
+        let groups = self.metadata.row_groups().iter().enumerate();
+        groups.map(|(number, group)| self.group(number, group.num_rows() as usize)).collect()
+    }
+
+    fn group(&self, group: usize, rows: usize) -> Result<ColumnarRecords> {
+        let columns = parallel::map(parallel::threads_for(rows), 0..4, |column| {
+            self.column(group, column, 0..rows)
+        });
+        let columns = columns.into_iter().collect::<Result<Vec<_>>>()?;
+        ColumnarRecords::from_columns(|column| Ok(columns[column].clone()))
+    }
+
+    pub(super) fn column(
+        &self,
+        group: usize,
+        column: usize,
+        rows: Range<usize>,
+    ) -> Result<ArrayRef> {
+        let group = self
+            .metadata
+            .row_groups()
+            .get(group)
+            .ok_or_else(|| RecordsError::malformed("a row group is missing"))?;
+        let (chunk, all_rows) = (group.column(column), group.num_rows() as usize);
+        let pages = SerializedPageReader::new(self.bytes.clone(), chunk, all_rows, None)
+            .map_err(RecordsError::malformed)?;
+        let pages = pages.map(|page| page.map_err(crate::Error::corrupt));
+        // Room is taken ahead only for what the file really has. In upstream's layout that is all.
+        let stored = chunk.compressed_size() as usize;
+        let trusted_rows = rows.len().min(stored / OFFSET_BYTES);
+        let decoded = if column < TIMES {
+            let text =
+                if rows.len() == all_rows { stored - trusted_rows * OFFSET_BYTES } else { 0 };
+            pages::decode(pages, rows, Strings::with_capacity(trusted_rows, text))
+        } else {
+            pages::decode(pages, rows, Vec::with_capacity(trusted_rows))
+        };
+        decoded.map_err(|error| match error {
+            crate::Error::Corrupt(cause) => RecordsError::Malformed(cause),
+            error => error.into(),
+        })
+    }
+}
