@@ -10,7 +10,7 @@ use std::time::Instant;
 use colcache::Cache;
 use colcache::bytes::{Buf, BufMut, Bytes};
 use colcache::cdc::*;
-use redb::{Database, ReadableDatabase, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tempfile::TempDir;
 
 const TABLE: TableDefinition<'_, u64, &[u8]> = TableDefinition::new("cdc");

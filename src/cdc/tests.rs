@@ -55,9 +55,11 @@ fn every_call_that_returned_survives_a_crash_at_any_step() {
                 // Recovery may be cut short too.
                 after.fail((step + loss as usize) % 15..usize::MAX);
                 drop(open(&after));
+                let found = open(&after.after_power_loss(loss)).map(|storage| all(&storage));
                 assert!(
-                    allowed.contains(&all(&open(&after.after_power_loss(loss)).unwrap())),
-                    "seed {seed}, step {step}"
+                    found.as_ref().is_ok_and(|found| allowed.contains(found)),
+                    "seed {seed}, step {step}, loss {loss}: {:?}",
+                    found.err()
                 );
             }
             if !disk.has_failed() {

@@ -138,6 +138,8 @@ pub(super) fn survey(files: &Files, depth: Depth) -> Result<Survey> {
     let mut survey = walk.survey;
     let (count, end) = (survey.bounds.len() as u64 - 1, survey.bounds[survey.bounds.len() - 1]);
     let promised = match (journal, depth) {
+        // If a new journal's first write is lost, it reads as zeros, which say the same.
+        (Journal::Count(1), _) if data_len + index_len == 0 => None,
         (Journal::Count(closed_with), Depth::Checksummed(_)) => Some(closed_with),
         _ => synced,
     };

@@ -13,11 +13,12 @@ mod error;
 mod footer;
 mod pages;
 mod parallel;
-mod parquet_io;
 mod part;
 mod proto;
+mod reader;
 mod thrift;
 mod time;
+mod writer;
 
 pub(crate) use builder::Batches;
 pub use builder::ColumnarRecordsBuilder;

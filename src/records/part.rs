@@ -7,9 +7,9 @@ use bytes::{Buf, BufMut};
 use super::builder::ColumnarRecordsBuilder;
 use super::columnar::{ColumnarRecords, Record};
 use super::error::{Invariant, RecordsError, Result};
-use super::parquet_io::{self, PartFile};
+use super::reader::PartFile;
 use super::time::{Antichain, Description, Timestamp};
-use super::{consolidate, footer};
+use super::{consolidate, footer, writer};
 
 /// Some of the records of a batch, with bounds on their times. Its bytes are a Parquet file that
 /// Materialize reads and writes.
@@ -78,7 +78,8 @@ impl<T: Timestamp> BlobTraceBatchPart<T> {
     /// Writes the Parquet file. If the part is not [valid](Self::validate), nothing is written.
     pub fn encode(&self, buf: &mut (impl BufMut + Send)) -> Result<()> {
         self.validate()?;
-        parquet_io::write(&self.updates, footer::encode(&self.desc, self.index)?, buf.writer())
+        let inline = footer::encode(&self.desc, self.index)?;
+        Ok(writer::write(&self.updates, inline, buf.writer()).map_err(crate::Error::Io)?)
     }
 
     /// Reads a Parquet file, from bytes in any number of segments.

@@ -1,75 +1,19 @@
-//! A part's Parquet file: four flat columns, a row group for each element, and a footer entry.
+//! Opens a part's Parquet file, and reads its columns.
 
-use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use bytes::Bytes;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
-use parquet::basic::{Encoding, Type};
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::basic::Type;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::columnar::{
-    ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, SCHEMA, TIMES, check_names,
-};
+use super::columnar::{ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, TIMES, check_names};
 use super::error::{RecordsError, Result};
 use super::pages::{self, Strings};
+use super::writer::MAGIC;
 use super::{footer, parallel, thrift};
-
-const MAGIC: &[u8] = b"PAR1";
-
-pub(super) fn write(
-    updates: &[ColumnarRecords],
-    inline: String,
-    out: impl Write + Send,
-) -> Result<()> {
-    let failed = |error: ParquetError| crate::Error::Io(io::Error::other(error));
-    Ok(write_groups(updates, inline, out).map_err(failed)?)
-}
-
-fn write_groups(
-    updates: &[ColumnarRecords],
-    inline: String,
-    out: impl Write + Send,
-) -> Result<(), ParquetError> {
-    let properties = WriterProperties::builder()
-        .set_writer_version(WriterVersion::PARQUET_2_0)
-        .set_dictionary_enabled(false)
-        .set_encoding(Encoding::PLAIN)
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_data_page_row_count_limit(usize::MAX)
-        .set_key_value_metadata(Some(vec![KeyValue::new(footer::KEY.into(), inline)]));
-    let options = ArrowWriterOptions::new()
-        .with_properties(properties.build())
-        .with_schema_root("root".into());
-    // Row groups are written by hand, because the writer would split long ones and skip empty ones.
-    let (mut file, factory) = ArrowWriter::try_new_with_options(out, SCHEMA.clone(), options)?
-        .into_serialized_writer()?;
-    for (number, records) in updates.iter().enumerate() {
-        let columns = factory
-            .create_column_writers(number)?
-            .into_iter()
-            .zip(SCHEMA.fields())
-            .zip(records.columns());
-        let chunks = parallel::map(
-            parallel::threads_for(records.len()),
-            columns,
-            |((mut writer, field), array)| {
-                compute_leaves(field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
-                writer.close()
-            },
-        );
-        let mut group = file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk?.append_to_row_group(&mut group))?;
-        group.close()?;
-    }
-    file.close().map(drop)
-}
 
 /// A file whose footer and page headers have been checked.
 pub(super) struct PartFile {
