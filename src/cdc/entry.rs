@@ -2,6 +2,9 @@
 //!
 //! The head has a checksum of its own, so a damaged body costs one commit and not the whole log.
 
+use std::borrow::Cow;
+use std::io::{self, Write};
+
 use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
@@ -63,19 +66,17 @@ impl Head {
     }
 }
 
-fn checked_body(entry: &[u8]) -> Result<&[u8]> {
-    let mut reader = Reader::new(entry);
-    let stated = reader.take(HEAD_BYTES - 8).and_then(|_| reader.i64())?.cast_unsigned();
-    if stated == XxHash3_64::oneshot(reader.rest()) {
-        Ok(reader.rest())
-    } else {
-        Err(Error::corrupt("its body fails its checksum"))
-    }
+/// Whether an entry passes both its checksums.
+pub(super) fn is_whole(entry: &[u8]) -> bool {
+    Head::parse(entry).is_ok()
+        && entry[HEAD_BYTES - 8..HEAD_BYTES]
+            == XxHash3_64::oneshot(&entry[HEAD_BYTES..]).to_le_bytes()
 }
 
-/// Whether an entry that may not have been synced arrived.
-pub(super) fn is_whole(entry: &[u8]) -> bool {
-    Head::parse(entry).and(checked_body(entry)).is_ok()
+/// Copies an entry into a block, which is the one time that it is checked. A damaged one leaves
+/// zeros, which [`decode`] refuses.
+pub(super) fn copy_checked(entry: &[u8], out: &mut impl Write) -> io::Result<()> {
+    out.write_all(&if is_whole(entry) { Cow::from(entry) } else { vec![0; entry.len()].into() })
 }
 
 pub(super) fn drop_before(version: u64) -> Vec<u8> {
@@ -111,11 +112,11 @@ pub(super) fn encode(cdc: &Cdc) -> Result<Vec<u8>> {
 /// Decodes the commit that the index has for `entry`. Its keys and rows share `block`, in which
 /// the entry lies.
 pub(super) fn decode(version: u64, changes: u32, entry: &[u8], block: &Bytes) -> Result<Cdc> {
-    // Opening the log checked the head, so it is enough that the head still says the same.
-    if entry.get(6..14) != Some(&version.to_le_bytes()) {
-        return Err(Error::corrupt("its head has changed"));
+    let mut reader = Reader::new(entry);
+    let head = reader.take(HEAD_BYTES)?;
+    if head[4] != FORMAT || head[6..14] != version.to_le_bytes() {
+        return Err(Error::corrupt("it fails its checksum"));
     }
-    let mut reader = Reader::new(checked_body(entry)?);
     let timestamp = reader.i64()?.cast_unsigned();
     let mut system_changes =
         Vec::with_capacity((changes as usize).min(entry.len() / MIN_CHANGE_BYTES));

@@ -18,6 +18,10 @@ use crate::sync::{Arc, Ordering};
 
 /// A block takes entries for as long as they fit in this.
 const BLOCK_BYTES: usize = 16 << 10;
+/// A range's length is not known ahead, so a read takes room for no more commits than this at first.
+const RESERVED_COMMITS: usize = 1024;
+/// How many blocks a read holds on to for later commits. It looks others up again.
+const KEPT_BLOCKS: usize = 64;
 
 /// One of the backend's logs.
 pub(super) struct Segment {
@@ -69,7 +73,7 @@ impl Block {
             log.range(start..end).try_for_each(|entry| {
                 let entry = entry
                     .map_err(|error| std::io::Error::other(failure.insert(error).to_string()))?;
-                std::io::Write::write_all(&mut out, &entry.payload.unwrap_or_default())
+                entry::copy_checked(&entry.payload.unwrap_or_default(), &mut out)
             })
         });
         let loaded = source.get_or_load(&(start, end), || Ok::<_, crate::Error>(fill));
@@ -107,8 +111,9 @@ pub(super) struct Index {
 #[derive(Default)]
 pub(super) struct Reads {
     commits: Vec<(u64, Place)>,
-    /// One for each run of commits in the same block.
-    blocks: Vec<Block>,
+    /// By number, each with the last commit that needs it. Concurrent writers interleave versions,
+    /// so a range comes back to a block many times.
+    blocks: BTreeMap<u64, (Block, u64)>,
 }
 
 impl Index {
@@ -203,14 +208,21 @@ impl Index {
     /// The first `limit` commits in a range, and whether it has more.
     pub(super) fn find(&self, versions: RangeInclusive<u64>, limit: u64) -> (Reads, bool) {
         let (mut within, mut reads) = (self.commits.range(versions), Reads::default());
-        for (&version, &place) in within.by_ref().take(limit as usize) {
-            if reads.commits.last().is_none_or(|(_, last)| last.block != place.block) {
-                reads.blocks.push(self.block(place).clone());
-            }
-            reads.commits.push((version, place));
+        reads.commits.reserve((limit as usize).min(self.commits.len()).min(RESERVED_COMMITS));
+        reads.commits.extend(
+            within.by_ref().take(limit as usize).map(|(&version, &place)| (version, place)),
+        );
+        for run in runs(&reads.commits) {
+            let (version, place) = run[run.len() - 1];
+            reads.blocks.entry(place.block).or_insert_with(|| (self.block(place).clone(), 0)).1 =
+                version;
         }
         (reads, within.next().is_some())
     }
+}
+
+fn runs(commits: &[(u64, Place)]) -> impl Iterator<Item = &[(u64, Place)]> {
+    commits.chunk_by(|a, b| a.1.block == b.1.block)
 }
 
 impl Reads {
@@ -223,8 +235,16 @@ impl Reads {
         &self,
         mut take: impl FnMut(CdcResult<Cdc>) -> CdcResult<()>,
     ) -> CdcResult<()> {
-        for (run, block) in self.commits.chunk_by(|a, b| a.1.block == b.1.block).zip(&self.blocks) {
-            let bytes = block.load()?;
+        // Those that are needed again, the most recent first.
+        let mut loaded: VecDeque<(u64, Bytes)> = VecDeque::new();
+        for run in runs(&self.commits) {
+            let (last, Place { block: number, .. }) = run[run.len() - 1];
+            let (block, needed_until) = &self.blocks[&number];
+            let kept = loaded
+                .iter()
+                .position(|(kept, _)| *kept == number)
+                .and_then(|at| loaded.remove(at));
+            let bytes = kept.map_or_else(|| block.load(), |(_, bytes)| Ok(bytes))?;
             for &(version, Place { offset, len, changes, .. }) in run {
                 let cdc = entry::decode(
                     version,
@@ -238,6 +258,10 @@ impl Reads {
                         block.segment.log.path().display()
                     ))
                 }))?;
+            }
+            if last < *needed_until {
+                loaded.push_front((number, bytes));
+                loaded.truncate(KEPT_BLOCKS);
             }
         }
         Ok(())
