@@ -4,6 +4,7 @@
 //! share one copy of each commit.
 
 use std::ops::Bound::{Included, Unbounded};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
 
@@ -96,7 +97,7 @@ fn report(case: &str, mut measure: impl FnMut() -> [f64; 2]) {
     let mut runs = [(); 5].map(|()| measure());
     runs.sort_by(|a, b| (a[1] / a[0]).total_cmp(&(b[1] / b[0])));
     let [ours, theirs] = runs[2];
-    println!("{case:44} {ours:9.0} ns   redb {theirs:9.0} ns   {:5.2}x", theirs / ours);
+    println!("{case:52} {ours:9.0} ns   redb {theirs:9.0} ns   {:5.2}x", theirs / ours);
 }
 
 fn main() {
@@ -109,9 +110,14 @@ fn main() {
             ]
         });
     }
-    for (commits, changes) in [(1000, 1), (100_000, 1), (100_000, 100)] {
+    // Writers take versions from one counter, as an engine's do, or drift apart on their own.
+    for (commits, changes, drift) in [(1000, 1, false), (100_000, 1, false), (100_000, 100, false), (1000, 1, true), (100_000, 1, true), (100_000, 100, true)] {
         let (ours, theirs, _dir) = open();
-        nanos_each(commits, 64, |version| ours.write(&commit(version, changes)).unwrap());
+        let counter = AtomicU64::new(0);
+        nanos_each(commits, 64, |own| {
+            let version = if drift { own } else { counter.fetch_add(1, Ordering::Relaxed) };
+            ours.write(&commit(version, changes)).unwrap();
+        });
         nanos_each(commits / 1000, 1, |batch| {
             theirs
                 .write(&(0..1000).map(|at| commit(batch * 1000 + at, changes)).collect::<Vec<_>>())
@@ -127,7 +133,8 @@ fn main() {
             };
             nanos_each((1_000_000 / (commits * changes)).max(1), 1, read_all) / commits as f64
         };
-        report(&format!("read each of {commits} commits of {changes} changes"), || {
+        let order = if drift { ", drifted" } else { "" };
+        report(&format!("read each of {commits} commits of {changes} changes{order}"), || {
             [scan(&our_page), scan(&|from| theirs.page(from))]
         });
     }

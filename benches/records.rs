@@ -1,5 +1,6 @@
 //! Records and parts beside their baselines: `cargo bench --features records --bench records`.
 //!
+//! Numbers after `--` replace the counts of records.
 //! Keys are `customer-` and nine random digits. Values are some 40 bytes with few distinct ones.
 
 use std::hint::black_box;
@@ -126,7 +127,8 @@ fn sort_and_merge(mut tuples: Vec<Owned>) -> Vec<Owned> {
 }
 
 fn main() {
-    for count in [1000, 10_000_000] {
+    let asked: Vec<usize> = std::env::args().filter_map(|count| count.parse().ok()).collect();
+    for count in if asked.is_empty() { vec![1000, 10_000_000] } else { asked } {
         println!("{count} records");
         let records = [generate(count)];
         let [lower, upper, since] = [0, 100, 0].map(Antichain::from_elem);

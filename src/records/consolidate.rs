@@ -116,10 +116,14 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn rest(&self, item: &Item, Depth { field, byte }: Depth) -> &'a [u8] {
+    fn column(&self, item: &Item, field: Field) -> &'a BinaryArray {
         let records = &self.0[item.batch as usize];
-        &if field == Field::Key { &records.keys } else { &records.vals }.value(item.row as usize)
-            [byte..]
+        if field == Field::Key { &records.keys } else { &records.vals }
+    }
+
+    #[inline]
+    fn rest(&self, item: &Item, Depth { field, byte }: Depth) -> &'a [u8] {
+        &self.column(item, field).value(item.row as usize)[byte..]
     }
 
     /// Skips the bytes that all the items share, gives each the digit that follows, and returns
@@ -130,21 +134,22 @@ impl<'a> Input<'a> {
             if shared.is_empty() {
                 break;
             }
-            shared = &shared
-                [..shared.iter().zip(self.rest(item, depth)).take_while(|(a, b)| a == b).count()];
+            let rest = self.rest(item, depth);
+            if !rest.starts_with(shared) {
+                shared = &shared[..shared.iter().zip(rest).take_while(|(a, b)| a == b).count()];
+            }
         }
         depth.byte += shared.len();
         for item in items {
-            let rest = self.rest(item, depth);
-            item.digit = match rest.first_chunk() {
-                Some(&word) => u64::from_be_bytes(word) & !0xff | CONTINUES,
-                None => rest
-                    .iter()
-                    .zip((1..=DIGIT_BYTES).rev())
-                    .fold(rest.len() as u64, |digit, (&byte, place)| {
-                        digit | u64::from(byte) << (8 * place)
-                    }),
-            };
+            let column = self.column(item, depth.field);
+            let (text, bounds) = (column.value_data(), &column.value_offsets()[item.row as usize..]);
+            let start = bounds[0] as usize + depth.byte;
+            // Reading on into the next string, and masking it, saves a loop over short ones.
+            let word = text[start..].first_chunk().copied().unwrap_or_else(|| {
+                std::array::from_fn(|at| text.get(start + at).copied().unwrap_or(0))
+            });
+            let len = ((bounds[1] as usize - start) as u64).min(CONTINUES);
+            item.digit = u64::from_be_bytes(word) & !(u64::MAX >> (8 * len.min(DIGIT_BYTES as u64))) | len;
         }
         depth
     }
