@@ -111,7 +111,14 @@ fn main() {
         });
     }
     // Writers take versions from one counter, as an engine's do, or drift apart on their own.
-    for (commits, changes, drift) in [(1000, 1, false), (100_000, 1, false), (100_000, 100, false), (1000, 1, true), (100_000, 1, true), (100_000, 100, true)] {
+    for (commits, changes, drift) in [
+        (1000, 1, false),
+        (100_000, 1, false),
+        (100_000, 100, false),
+        (1000, 1, true),
+        (100_000, 1, true),
+        (100_000, 100, true),
+    ] {
         let (ours, theirs, _dir) = open();
         let counter = AtomicU64::new(0);
         nanos_each(commits, 64, |own| {

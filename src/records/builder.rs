@@ -1,15 +1,14 @@
 //! Makes [`ColumnarRecords`] one record at a time.
 
-use arrow_array::builder::{ArrayBuilder, BinaryBuilder};
-
 use super::columnar::{ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, Record, data_of};
 use super::error::Result;
+use super::strings::Strings;
 
 /// Makes [`ColumnarRecords`], and refuses a record that would not fit.
 #[derive(Debug)]
 pub struct ColumnarRecordsBuilder {
-    keys: BinaryBuilder,
-    vals: BinaryBuilder,
+    keys: Strings,
+    vals: Strings,
     times: Vec<i64>,
     diffs: Vec<i64>,
 }
@@ -25,7 +24,7 @@ impl ColumnarRecordsBuilder {
     pub fn with_capacity(records: usize, key_bytes: usize, val_bytes: usize) -> Self {
         let records = records.min(KEY_VAL_DATA_MAX_LEN / OFFSET_BYTES);
         let [keys, vals] = [key_bytes, val_bytes]
-            .map(|bytes| BinaryBuilder::with_capacity(records, bytes.min(KEY_VAL_DATA_MAX_LEN)));
+            .map(|bytes| Strings::with_capacity(records, bytes.min(KEY_VAL_DATA_MAX_LEN)));
         Self { keys, vals, times: Vec::with_capacity(records), diffs: Vec::with_capacity(records) }
     }
 
@@ -53,9 +52,8 @@ impl ColumnarRecordsBuilder {
 
     #[inline]
     fn has_room(&self, records: usize, key_bytes: usize, val_bytes: usize, limit: usize) -> bool {
-        let fits = |column: &BinaryBuilder, bytes| {
-            OFFSET_BYTES * (column.len() + records + 1) + column.values_slice().len() + bytes
-                <= limit
+        let fits = |column: &Strings, bytes| {
+            OFFSET_BYTES * (self.len() + records + 1) + column.text_bytes() + bytes <= limit
         };
         fits(&self.keys, key_bytes) && fits(&self.vals, val_bytes)
     }
@@ -67,8 +65,8 @@ impl ColumnarRecordsBuilder {
     pub fn push(&mut self, ((key, val), time, diff): Record<'_>) -> bool {
         let fits = self.can_fit(key, val, KEY_VAL_DATA_MAX_LEN);
         if fits {
-            self.keys.append_value(key);
-            self.vals.append_value(val);
+            self.keys.add(key);
+            self.vals.add(val);
             self.times.push(i64::from_le_bytes(time));
             self.diffs.push(i64::from_le_bytes(diff));
         }
@@ -82,9 +80,10 @@ impl ColumnarRecordsBuilder {
             data_of(&records.keys).len(),
             data_of(&records.vals).len(),
             KEY_VAL_DATA_MAX_LEN,
-        ) && self.keys.append_array(&records.keys).is_ok()
-            && self.vals.append_array(&records.vals).is_ok();
+        );
         if fits {
+            self.keys.append(&records.keys);
+            self.vals.append(&records.vals);
             self.times.extend(&records.times[..]);
             self.diffs.extend(&records.diffs[..]);
         }
@@ -92,10 +91,10 @@ impl ColumnarRecordsBuilder {
     }
 
     /// The records.
-    pub fn finish(mut self) -> ColumnarRecords {
+    pub fn finish(self) -> ColumnarRecords {
         ColumnarRecords {
-            keys: self.keys.finish(),
-            vals: self.vals.finish(),
+            keys: self.keys.into_array(),
+            vals: self.vals.into_array(),
             times: self.times.into(),
             diffs: self.diffs.into(),
         }

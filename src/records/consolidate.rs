@@ -142,14 +142,16 @@ impl<'a> Input<'a> {
         depth.byte += shared.len();
         for item in items {
             let column = self.column(item, depth.field);
-            let (text, bounds) = (column.value_data(), &column.value_offsets()[item.row as usize..]);
+            let (text, bounds) =
+                (column.value_data(), &column.value_offsets()[item.row as usize..]);
             let start = bounds[0] as usize + depth.byte;
             // Reading on into the next string, and masking it, saves a loop over short ones.
             let word = text[start..].first_chunk().copied().unwrap_or_else(|| {
                 std::array::from_fn(|at| text.get(start + at).copied().unwrap_or(0))
             });
             let len = ((bounds[1] as usize - start) as u64).min(CONTINUES);
-            item.digit = u64::from_be_bytes(word) & !(u64::MAX >> (8 * len.min(DIGIT_BYTES as u64))) | len;
+            item.digit =
+                u64::from_be_bytes(word) & !(u64::MAX >> (8 * len.min(DIGIT_BYTES as u64))) | len;
         }
         depth
     }

@@ -16,6 +16,7 @@ mod parallel;
 mod part;
 mod proto;
 mod reader;
+mod strings;
 mod thrift;
 mod time;
 mod writer;

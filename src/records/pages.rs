@@ -6,13 +6,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, Int64Array};
-use arrow_buffer::OffsetBuffer;
+use arrow_array::{ArrayRef, Int64Array};
 use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
 
 use super::columnar::KEY_VAL_DATA_MAX_LEN;
+use super::strings::Strings;
 use super::thrift::varint;
 use crate::codec::Reader;
 use crate::error::{Error, Result};
@@ -31,19 +31,6 @@ pub(super) trait Column {
     }
 }
 
-pub(super) struct Strings {
-    offsets: Vec<i32>,
-    bytes: Vec<u8>,
-}
-
-impl Strings {
-    pub(super) fn with_capacity(rows: usize, bytes: usize) -> Self {
-        let mut offsets = Vec::with_capacity(rows + 1);
-        offsets.push(0);
-        Self { offsets, bytes: Vec::with_capacity(bytes) }
-    }
-}
-
 impl Column for Strings {
     #[inline]
     fn value<'a>(page: &mut Reader<'a>) -> Result<&'a [u8]> {
@@ -52,18 +39,14 @@ impl Column for Strings {
 
     #[inline]
     fn push(&mut self, value: &[u8]) -> Result<()> {
-        let end = self.bytes.len() + value.len();
+        let end = self.text_bytes() + value.len();
         Error::check_limit("a column's size in bytes", end, KEY_VAL_DATA_MAX_LEN)?;
-        self.bytes.extend_from_slice(value);
-        self.offsets.push(end as i32);
+        self.add(value);
         Ok(())
     }
 
     fn finish(self) -> Result<ArrayRef> {
-        Ok(Arc::new(
-            BinaryArray::try_new(OffsetBuffer::new(self.offsets.into()), self.bytes.into(), None)
-                .map_err(Error::corrupt)?,
-        ))
+        Ok(Arc::new(self.into_array()))
     }
 }
 

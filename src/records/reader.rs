@@ -11,7 +11,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::columnar::{ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, TIMES, check_names};
 use super::error::{RecordsError, Result};
-use super::pages::{self, Strings};
+use super::pages;
+use super::strings::Strings;
 use super::writer::MAGIC;
 use super::{footer, parallel, thrift};
 

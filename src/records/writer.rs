@@ -4,6 +4,7 @@
 //! first, and that copy takes longer than the encoding.
 
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::BinaryArray;
@@ -23,8 +24,10 @@ use super::columnar::{ColumnarRecords, OFFSET_BYTES, SCHEMA};
 use super::footer;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
-/// Small enough to stay in the CPU's cache until it is written. A longer value has its own page.
-const PAGE_BYTES: usize = 256 << 10;
+/// Small pages keep the scratch space in the CPU's cache, but reloading a chunk walks the headers
+/// of all pages before it. So they grow with the row group. A longer value has its own page.
+const PAGE_BYTES: RangeInclusive<usize> = 32 << 10..=2 << 20;
+const PAGES_PER_GROUP: usize = 128;
 
 static PARQUET_SCHEMA: LazyLock<SchemaDescPtr> = LazyLock::new(|| {
     let schema = ArrowSchemaConverter::new().schema_root("root").convert(&SCHEMA);
@@ -66,11 +69,13 @@ impl<W: Write + Send> File<W> {
         let start = self.position();
         let [keys, vals, times, diffs] = [0, 1, 2, 3].map(|column| PARQUET_SCHEMA.column(column));
         let rows = records.len();
+        let most =
+            (records.goodbytes() / PAGES_PER_GROUP).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
         let columns = vec![
-            self.column(keys, rows, |page, from| strings(page, &records.keys, from))?,
-            self.column(vals, rows, |page, from| strings(page, &records.vals, from))?,
-            self.column(times, rows, |page, from| integers(page, &records.times[from..]))?,
-            self.column(diffs, rows, |page, from| integers(page, &records.diffs[from..]))?,
+            self.column(keys, rows, |page, from| strings(page, most, &records.keys, from))?,
+            self.column(vals, rows, |page, from| strings(page, most, &records.vals, from))?,
+            self.column(times, rows, |page, from| integers(page, most, &records.times[from..]))?,
+            self.column(diffs, rows, |page, from| integers(page, most, &records.diffs[from..]))?,
         ];
         RowGroupMetaData::builder(PARQUET_SCHEMA.clone())
             .set_num_rows(rows as i64)
@@ -124,17 +129,17 @@ fn plain_page(buf: Bytes, rows: u32) -> CompressedPage {
     CompressedPage::new(page, len)
 }
 
-fn integers(page: &mut BytesMut, rest: &[i64]) -> usize {
-    let taken = &rest[..rest.len().min(PAGE_BYTES / size_of::<i64>())];
+fn integers(page: &mut BytesMut, most: usize, rest: &[i64]) -> usize {
+    let taken = &rest[..rest.len().min(most / size_of::<i64>())];
     page.extend_from_slice(bytemuck::cast_slice(taken));
     taken.len()
 }
 
-fn strings(page: &mut BytesMut, column: &BinaryArray, from: usize) -> usize {
+fn strings(page: &mut BytesMut, most: usize, column: &BinaryArray, from: usize) -> usize {
     let (offsets, text) = (&column.value_offsets()[from..], column.value_data());
     // Half of a page for the lengths at most, and half for the text.
-    let ends = &offsets[1..offsets.len().min(PAGE_BYTES / 2 / OFFSET_BYTES + 1)];
-    let rows = ends.partition_point(|&end| (end - offsets[0]) as usize <= PAGE_BYTES / 2).max(1);
+    let ends = &offsets[1..offsets.len().min(most / 2 / OFFSET_BYTES + 1)];
+    let rows = ends.partition_point(|&end| (end - offsets[0]) as usize <= most / 2).max(1);
     page.resize(rows * OFFSET_BYTES + (offsets[rows] - offsets[0]) as usize, 0);
     let mut rest = &mut page[..];
     for bounds in offsets[..=rows].windows(2) {
