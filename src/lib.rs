@@ -26,6 +26,7 @@
 //! | tune compression | [`Compression`] |
 //! | add a disk tier | [`CacheBuilder::disk`], [`Cache::close`] |
 //! | keep an append-only log | [`OffsetLog`] |
+//! | store records, parts and changes | `records` and `cdc`, with the feature `records` |
 //! | use buffers without a cache | [`BufferFactory`], [`Arena`] |
 //!
 //! With the default feature `arrow`, any Arrow array is a [`Value`], and `ColumnBuffer::to_arrow`
@@ -83,5 +84,5 @@ pub use {arrow_array, arrow_buffer, arrow_schema};
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/disk.md")]
 #[doc = include_str!("../docs/log.md")]
-
+#[cfg_attr(feature = "records", doc = include_str!("../docs/records.md"))]
 struct Manual;
