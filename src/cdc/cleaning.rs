@@ -72,7 +72,7 @@ impl Shared {
             self.append(writer, &batch)?;
             self.commit_all(writer)?;
             oldest.log.abandon();
-            OffsetLog::delete(&self.segment_dir(oldest.number))?;
+            OffsetLog::delete_whole(&self.segment_dir(oldest.number))?;
             self.index.write().forget(oldest.number);
             writer.segments.pop_front();
         }

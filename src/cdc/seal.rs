@@ -10,6 +10,7 @@ use crate::records::{Antichain, Batches, BlobTraceBatchPart, Codec64, Descriptio
 ///
 /// The row before a change gets a diff of -1, and the row after it +1. So a delete that does not
 /// give its row is an error. Versions that were never written or have been dropped add nothing.
+/// An empty range is an error too, because no valid part has one.
 pub fn seal(
     storage: &impl CdcStorage,
     versions: Range<CommitVersion>,

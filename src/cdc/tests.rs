@@ -102,3 +102,41 @@ fn any_bytes_with_right_checksums_decode_or_are_refused() {
     }
     assert!((10_000..19_000).contains(&refused));
 }
+
+fn filled(version: u64) -> Cdc {
+    let change =
+        SystemChange::Insert { key: "k".into(), post: vec![b'a' + version as u8; 1000].into() };
+    Cdc { version: CommitVersion(version), timestamp: 1, system_changes: vec![change] }
+}
+
+#[test]
+fn a_flipped_bit_behind_a_lagging_journal_costs_one_commit() {
+    use crate::storage::Access;
+    let mut lagged = 0;
+    for seed in 0..20 {
+        let disk = SimulatedDisk::default();
+        let storage = open(&disk).unwrap();
+        (0..3).for_each(|version| storage.write(&filled(version)).unwrap());
+        let after = disk.after_power_loss(seed);
+        let file = |name| after.dir("cdc/colcache-cdc-00000001").open(name, Access::Write).unwrap();
+        let mut journal = [0; 8];
+        file("jrnl").read_at(&mut journal, 0).unwrap();
+        lagged += usize::from(journal[7] < 2);
+        file("data").write_at(b"c", 1500).unwrap();
+
+        let storage = open(&after).unwrap();
+        assert!(storage.read(CommitVersion(1)).is_err());
+        assert_eq!(storage.read(CommitVersion(2)).unwrap(), Some(filled(2)));
+    }
+    assert!(lagged > 0);
+}
+
+#[test]
+fn a_segment_that_lost_its_data_is_not_taken_for_a_deleted_one() {
+    let disk = SimulatedDisk::default();
+    let storage = open(&disk).unwrap();
+    (0..8).for_each(|version| storage.write(&filled(version)).unwrap());
+    drop(storage);
+    disk.dir("cdc/colcache-cdc-00000001").remove_file("data").unwrap();
+    assert!(open(&disk).unwrap_err().to_string().contains("was synced, but is not whole"));
+}

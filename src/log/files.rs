@@ -5,8 +5,8 @@ use crate::error::{Error, Result};
 use crate::storage::{Access, Dir, File};
 
 pub(super) const DATA: &str = "data";
-const OFFSETS: &str = "ofst";
-const JOURNAL: &str = "jrnl";
+pub(super) const OFFSETS: &str = "ofst";
+pub(super) const JOURNAL: &str = "jrnl";
 
 pub(super) struct Files {
     pub(super) dir: Dir,

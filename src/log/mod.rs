@@ -268,7 +268,16 @@ impl OffsetLog {
 
     #[cfg(feature = "records")]
     pub(crate) fn exists(dir: &Dir) -> Result<bool> {
-        Ok(dir.open_if_present(files::DATA)?.is_some())
+        Ok(dir.open_if_present(files::DATA)?.is_some()
+            || dir.open_if_present(files::JOURNAL)?.is_some())
+    }
+
+    /// Deletes `data` last, so that a crash leaves a whole log or none, and never one that seems to
+    /// have lost its entries.
+    #[cfg(feature = "records")]
+    pub(crate) fn delete_whole(dir: &Dir) -> Result<()> {
+        [files::OFFSETS, files::JOURNAL].into_iter().try_for_each(|name| dir.remove_file(name))?;
+        dir.sync().and_then(|()| Files::delete(dir))
     }
 
     /// Durably deletes a log's own files, and its directory if nothing else is in it.

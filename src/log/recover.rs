@@ -8,7 +8,7 @@ use std::fmt;
 use super::files::Files;
 use super::format::{Frame, Journal, State, WORD, Word};
 use crate::error::Result;
-use crate::storage::{Dir, File};
+use crate::storage::{Dir, File, SECTOR_BYTES};
 
 /// What was wrong with an [`OffsetLog`](super::OffsetLog)'s files that opening it can put right.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -222,7 +222,8 @@ impl Walk<'_> {
         if let (Depth::Checksummed(is_whole), true) = (self.depth, maybe_unsynced) {
             let mut payload = vec![0; frame.payload_len()];
             self.files.data.read_at(&mut payload, frame.payload_start())?;
-            if !is_whole(&payload) {
+            // The journal may lag, so other damage is kept, and with it the entries that follow.
+            if !is_whole(&payload) && may_be_torn(frame, &payload) {
                 return Ok(false);
             }
         }
@@ -239,6 +240,14 @@ impl Walk<'_> {
         self.survey.bounds.push(frame.end);
         Ok(true)
     }
+}
+
+/// Whether a sector that was never written, and so reads as zeros, can explain a bad payload.
+fn may_be_torn(frame: Frame, payload: &[u8]) -> bool {
+    let in_first_sector = SECTOR_BYTES - frame.payload_start() % SECTOR_BYTES;
+    let (first, rest) = payload.split_at(payload.len().min(in_first_sector as usize));
+    let mut sectors = std::iter::once(first).chain(rest.chunks(SECTOR_BYTES as usize));
+    frame.spans_sectors() || sectors.any(|sector| sector.iter().all(|&byte| byte == 0))
 }
 
 /// Whether `found` is `expected` with some of its bytes never written.

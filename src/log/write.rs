@@ -193,7 +193,7 @@ impl Shared {
         }
         (durable.entries, durable.edits) = (count, edits);
         if durable.marked {
-            // Only a lower bound, so it needs no sync, and losing it loses nothing.
+            // Only a lower bound, so it needs no sync.
             let _ = self.files.journal().write_at(&Journal::appending(count), 0);
         }
         Ok(())

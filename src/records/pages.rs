@@ -70,13 +70,16 @@ impl Column for Vec<i64> {
     }
 }
 
-/// Decodes these rows of the column that the pages make up.
+pub(super) const DECODED_SIZE: &str = "a part's decoded size in bytes, for a file of its length,";
+
+/// Decodes these rows of the column that the pages make up. Its dictionary may expand to `most_bytes`.
 pub(super) fn decode<C: Column>(
     mut pages: impl Iterator<Item = Result<Page>>,
     rows: Range<usize>,
     mut column: C,
+    most_bytes: usize,
 ) -> Result<ArrayRef> {
-    let (mut dictionary, mut first) = (Vec::<Bytes>::new(), 0);
+    let (mut dictionary, mut first, mut repeated) = (Vec::<Bytes>::new(), 0, 0);
     while first < rows.end {
         let page = pages.next().ok_or_else(|| Error::corrupt("a column has too few values"))??;
         let (mut values, count) = (Reader::new(page.buffer()), page.num_values() as usize);
@@ -93,11 +96,12 @@ pub(super) fn decode<C: Column>(
             Encoding::PLAIN => column.extend(values, wanted)?,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
                 for_each_code(values, wanted, |code| {
-                    column.push(
-                        dictionary
-                            .get(code)
-                            .ok_or_else(|| Error::corrupt("a code lies outside its dictionary"))?,
-                    )
+                    let value = dictionary
+                        .get(code)
+                        .ok_or_else(|| Error::corrupt("a code lies outside its dictionary"))?;
+                    repeated += value.len();
+                    Error::check_limit(DECODED_SIZE, repeated, most_bytes)?;
+                    column.push(value)
                 })?
             }
             other => return Err(Error::corrupt(format!("parts do not use the encoding {other}"))),

@@ -61,7 +61,7 @@ impl<T: Timestamp> BlobTraceBatchPart<T> {
         Ok(Self { desc, index, updates: consolidate::consolidate::<T>(records)? })
     }
 
-    /// Checks every [`Invariant`], and names the first that fails and the record that breaks it.
+    /// Checks every [`Invariant`], and names the first record that breaks one, and which.
     pub fn validate(&self) -> Result<()> {
         check(&self.desc, &self.updates, Checks::All)
     }

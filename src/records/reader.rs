@@ -9,12 +9,21 @@ use parquet::basic::Type;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::builder::ColumnarRecordsBuilder;
 use super::columnar::{ColumnarRecords, KEY_VAL_DATA_MAX_LEN, OFFSET_BYTES, TIMES, check_names};
 use super::error::{RecordsError, Result};
 use super::pages;
 use super::strings::Strings;
 use super::writer::MAGIC;
 use super::{footer, parallel, thrift};
+
+/// A file may decode to this, plus `MAX_EXPANSION` times its length. Upstream's do not expand at all.
+const ANY_FILES_BYTES: usize = 64 << 20;
+const MAX_EXPANSION: usize = 1024;
+
+fn most_bytes(file: &[u8]) -> usize {
+    ANY_FILES_BYTES + MAX_EXPANSION * file.len()
+}
 
 /// A file whose footer and page headers have been checked.
 pub(super) struct PartFile {
@@ -46,7 +55,7 @@ impl PartFile {
                 )));
             }
         }
-        let mut unclaimed = bytes.len();
+        let (mut unclaimed, mut unpacked) = (bytes.len(), 0usize);
         for group in metadata.row_groups() {
             let rows = usize::try_from(group.num_rows()).unwrap_or(usize::MAX);
             crate::Error::check_limit(
@@ -65,6 +74,8 @@ impl PartFile {
                     RecordsError::malformed("a column chunk lies outside the file, or on another")
                 })?;
                 unclaimed -= chunk.len();
+                unpacked = unpacked.saturating_add(column.uncompressed_size() as usize);
+                crate::Error::check_limit(pages::DECODED_SIZE, unpacked, most_bytes(&bytes))?;
                 thrift::check_pages(chunk, column.uncompressed_size(), group.num_rows())?;
             }
         }
@@ -79,8 +90,17 @@ impl PartFile {
     }
 
     pub(super) fn groups(&self) -> Result<Vec<ColumnarRecords>> {
-        let groups = self.metadata.row_groups().iter().enumerate();
-        groups.map(|(number, group)| self.group(number, group.num_rows() as usize)).collect()
+        let mut decoded = 0;
+        let check =
+            |bytes| crate::Error::check_limit(pages::DECODED_SIZE, bytes, most_bytes(&self.bytes));
+        let groups = self.metadata.row_groups().iter().enumerate().map(|(number, group)| {
+            let rows = group.num_rows() as usize;
+            check(decoded + rows * ColumnarRecordsBuilder::columnar_record_size(0, 0))?;
+            let records = self.group(number, rows)?;
+            decoded += records.goodbytes();
+            Ok(check(decoded).map(|()| records)?)
+        });
+        groups.collect()
     }
 
     fn group(&self, group: usize, rows: usize) -> Result<ColumnarRecords> {
@@ -112,9 +132,14 @@ impl PartFile {
         let decoded = if column < TIMES {
             let text =
                 if rows.len() == all_rows { stored - trusted_rows * OFFSET_BYTES } else { 0 };
-            pages::decode(pages, rows, Strings::with_capacity(trusted_rows, text))
+            pages::decode(
+                pages,
+                rows,
+                Strings::with_capacity(trusted_rows, text),
+                most_bytes(&self.bytes),
+            )
         } else {
-            pages::decode(pages, rows, Vec::with_capacity(trusted_rows))
+            pages::decode(pages, rows, Vec::with_capacity(trusted_rows), most_bytes(&self.bytes))
         };
         decoded.map_err(|error| match error {
             crate::Error::Corrupt(cause) => RecordsError::Malformed(cause),

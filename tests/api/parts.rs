@@ -362,3 +362,33 @@ fn a_failed_fetch_and_bad_bytes_keep_their_errors() {
     );
     assert!(matches!(open(|| Ok(Bytes::new())), RecordsError::Malformed(_)));
 }
+
+#[test]
+fn a_small_file_may_not_expand_without_bound() {
+    use parquet::file::metadata::ParquetMetaDataReader;
+    use parquet::file::properties::WriterProperties;
+    let repeated = |batches: usize| {
+        let value = "v".repeat(10_000);
+        let records = crate::records::build(&[("k", &value[..], 1, 1); 1000]);
+        let [lower, upper, since] = [0u64, 2, 0].map(Antichain::from_elem);
+        let empty = BlobTraceBatchPart {
+            desc: Description::new(lower, upper, since),
+            index: 0,
+            updates: vec![],
+        };
+        let ours = ParquetMetaDataReader::new().parse_and_finish(&encode(&empty)).unwrap();
+        let properties = WriterProperties::builder()
+            .set_key_value_metadata(ours.file_metadata().key_value_metadata().cloned());
+        let batch = colcache::arrow_array::RecordBatch::from(&records);
+        let mut writer = parquet::arrow::ArrowWriter::try_new(
+            Vec::new(),
+            batch.schema(),
+            Some(properties.build()),
+        )
+        .unwrap();
+        (0..batches).for_each(|_| writer.write(&batch).unwrap());
+        BlobTraceBatchPart::<u64>::decode(&writer.into_inner().unwrap()[..])
+    };
+    assert_eq!(repeated(2).unwrap().updates[0].len(), 2000);
+    assert!(repeated(12).unwrap_err().to_string().contains("decoded size"));
+}
