@@ -26,6 +26,8 @@ pub(super) struct Store {
     /// Oldest first. Appends go to the last.
     segments: VecDeque<Segment>,
     last_number: u32,
+    /// The marker that opening read may be only in the page cache, after a kill or a failed sync.
+    marker_is_synced: bool,
     cap: u64,
     max_entries: u64,
 }
@@ -43,8 +45,14 @@ impl Store {
         let (directory, newest) = Directory::open(dir)?;
         let found = directory.segments()?;
         let last_number = found.last().map_or(newest, |&last| last.max(newest));
-        let mut store =
-            Self { directory, segments: VecDeque::new(), last_number, cap, max_entries: 0 };
+        let mut store = Self {
+            directory,
+            segments: VecDeque::new(),
+            last_number,
+            marker_is_synced: false,
+            cap,
+            max_entries: 0,
+        };
         store.set_memory_budget(memory_budget);
 
         let mut trouble = None;
@@ -178,7 +186,12 @@ impl Store {
 
     /// Durably voids a source's values. Segments go oldest first, so the record outlives them.
     pub(super) fn revoke(&mut self, source: u64) -> Result<()> {
-        let Some(newest) = self.newest() else { return Ok(()) };
+        let Some(newest) = self.segments.back_mut() else { return Ok(()) };
+        // If the marker fell back, this segment would be lost and the values would stay.
+        if !self.marker_is_synced {
+            self.directory.set_newest(newest.number)?;
+            self.marker_is_synced = true;
+        }
         newest.append(Head::bare(Row::Revocation(source), &[]), &[], &[])?;
         newest.log.sync()
     }

@@ -329,3 +329,20 @@ fn a_disk_that_is_too_full_to_seal_a_segment_still_opens_warm() {
     }
     assert!(started_with_an_error > 0);
 }
+
+#[test]
+fn a_revocation_lasts_in_a_segment_whose_marker_was_never_synced() {
+    for (step, failures) in (0..80).flat_map(|step| [(step, 1), (step, 2), (step, 3)]) {
+        let disk = SimulatedDisk::default();
+        let cache = open(&disk, false).unwrap();
+        disk.fail(step..step + failures);
+        (0..20).take_while(|_| !disk.has_failed()).for_each(|key| spill(&cache, key, 1));
+        disk.fail(0..0);
+        drop(cache);
+        open(&disk, false).unwrap().invalidate().unwrap();
+        for loss in 0..8 {
+            let cache = open(&disk.after_power_loss(loss), false).unwrap();
+            assert_eq!(version(&cache, 0), None, "step {step}, {failures} failures");
+        }
+    }
+}
