@@ -165,7 +165,7 @@ impl Store {
         let segment = created.inspect_err(|_| _ = self.directory.delete_segment(number))?;
         self.segments.iter_mut().for_each(Segment::forget_rows);
         self.segments.push_back(segment);
-        self.last_number = number;
+        (self.last_number, self.marker_is_synced) = (number, true);
         Ok(self.segments.back())
     }
 
