@@ -16,8 +16,9 @@ use arrow_array::types::{ArrowDictionaryKeyType, ByteArrayType, ByteViewType, Ru
 use arrow_array::*;
 use arrow_schema::ArrowError;
 
-use crate::buffer::{ColumnBuffer, Contents, Origin, ValueSource};
+use crate::buffer::{ColumnBuffer, Contents, Loan, Origin, ValueSource};
 use crate::error::{Error, Result};
+use crate::memory::MAX_BUFFER_BYTES;
 
 /// The deepest that types may nest.
 const MAX_DEPTH: usize = 128;
@@ -29,7 +30,10 @@ impl ColumnBuffer {
     /// any part of it lives. A buffer that was [read back](crate::BufferFactory::read_from) is
     /// validated on each call.
     pub fn to_arrow(&self) -> Result<ArrayRef> {
-        unpack::unpack(self)
+        match self.loan().and_then(|loan| loan.value.downcast_ref::<ArrayRef>()) {
+            Some(array) => Ok(array.clone()),
+            None => unpack::unpack(self.buffer()?),
+        }
     }
 }
 
@@ -41,11 +45,24 @@ fn contents<'a>(array: &dyn Array) -> Result<Contents<'a>> {
     }))
 }
 
+fn lend(array: &dyn Array) -> Option<Loan> {
+    // What would be refused as a copy is refused all the same.
+    types::write(&mut Vec::new(), array.data_type(), 0).ok()?;
+    let bytes = array.to_data().get_slice_memory_size().ok()?;
+    (bytes.max(array.len()) <= MAX_BUFFER_BYTES / 2).then(|| Loan {
+        bytes,
+        value: Box::new(array.slice(0, array.len())),
+        to_contents: |value| {
+            contents(value.downcast_ref::<ArrayRef>().expect("it is the value beside this"))
+        },
+    })
+}
+
 macro_rules! array_values {
     ($([$($generics:tt)*] $type:ty,)*) => {$(
-        array_values!(@one [$($generics)*] $type, |array| &array);
-        array_values!(@one [$($generics)*] &$type, |array| array);
-        array_values!(@one [$($generics)*] Arc<$type>, |array| &*array);
+        array_values!(@one [$($generics)*] $type, |array| array);
+        array_values!(@one [$($generics)*] &$type, |array| *array);
+        array_values!(@one [$($generics)*] Arc<$type>, |array| &**array);
     )*};
     (@one [$($generics:tt)*] $type:ty, |$array:ident| $borrowed:expr) => {
         impl<$($generics)*> ValueSource for $type {
@@ -53,15 +70,20 @@ macro_rules! array_values {
             where
                 Self: 'a,
             {
-                let $array = self;
+                let $array = &self;
                 contents($borrowed)
+            }
+
+            fn lend(&self) -> Option<Loan> {
+                let $array = self;
+                lend($borrowed)
             }
         }
     };
 }
-array_values!(@one [] ArrayRef, |array| &*array);
-array_values!(@one [] &ArrayRef, |array| &**array);
-array_values!(@one [] &dyn Array, |array| array);
+array_values!(@one [] ArrayRef, |array| &**array);
+array_values!(@one [] &ArrayRef, |array| &***array);
+array_values!(@one [] &dyn Array, |array| *array);
 array_values! {
     [] NullArray,
     [] BooleanArray,

@@ -5,13 +5,17 @@ use std::panic::RefUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, make_array};
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_array::types::{ByteArrayType, ByteViewType, StringViewType, Utf8Type};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, GenericByteArray, GenericByteViewArray, PrimitiveArray,
+    downcast_primitive, make_array,
+};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow_data::{ArrayData, BufferSpec};
 use arrow_schema::{DataType, UnionMode};
 
 use super::types;
-use crate::buffer::{BufferPin, ColumnBuffer, Origin};
+use crate::buffer::{self, BufferPin, Fetch, Origin};
 use crate::codec::{Image, Reader, Segment};
 use crate::error::{Error, Result};
 
@@ -21,16 +25,16 @@ struct Owner(BufferPin);
 /// Arrow asks for this. A pin offers only immutable bytes, which no panic can leave half changed.
 impl RefUnwindSafe for Owner {}
 
-pub(super) fn unpack(buffer: &ColumnBuffer) -> Result<ArrayRef> {
-    let owner = Arc::new(Owner(buffer.retain()?));
+pub(super) fn unpack(buffer: &buffer::Buffer) -> Result<ArrayRef> {
+    let owner = Arc::new(Owner(buffer.fetch(Fetch::Decompress)?));
     let image = Image::parse(&owner.0, owner.0.len())?;
     let mut note = Reader::new(image.note);
     let data_type = types::read(&mut note, 0)?;
     let trusted = buffer.origin() == Origin::Arrow;
     let mut parts = Parts { owner: &owner, note, segments: image.segments(), trusted };
-    let data = parts.array(data_type)?;
+    let array = parts.root(data_type)?;
     parts.note.finish()?;
-    Ok(make_array(data))
+    Ok(array)
 }
 
 /// What is left of an image, in the order in which `pack` wrote it.
@@ -72,10 +76,56 @@ impl<S: Iterator<Item = Segment>> Parts<'_, S> {
         Ok(unsafe { NullBuffer::new_unchecked(bits, null_count) })
     }
 
+    /// The next array's length and validity.
+    fn rows(&mut self) -> Result<(usize, Option<NullBuffer>)> {
+        let (len, null_count) = (self.note.length()?, self.note.length()?);
+        Ok((len, (null_count > 0).then(|| self.nulls(len, null_count)).transpose()?))
+    }
+
+    /// The common types skip `ArrayData`, which would double the cost of a hit.
+    fn root(&mut self, data_type: DataType) -> Result<ArrayRef> {
+        macro_rules! primitive {
+            ($type:ty) => {
+                self.primitive::<$type>(data_type)
+            };
+        }
+        if !self.trusted {
+            return self.array(data_type).map(make_array);
+        }
+        downcast_primitive! {
+            data_type => (primitive),
+            DataType::Utf8 => self.strings::<Utf8Type>(),
+            DataType::Utf8View => self.views::<StringViewType>(),
+            _ => self.array(data_type).map(make_array),
+        }
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(&mut self, data_type: DataType) -> Result<ArrayRef> {
+        let nulls = self.rows()?.1;
+        Ok(Arc::new(
+            PrimitiveArray::<T>::new(self.buffer()?.into(), nulls).with_data_type(data_type),
+        ))
+    }
+
+    fn strings<T: ByteArrayType>(&mut self) -> Result<ArrayRef> {
+        let (nulls, offsets, text) = (self.rows()?.1, self.buffer()?, self.buffer()?);
+        // SAFETY: `root` calls this only for a trusted image, whose offsets are a valid array's.
+        let offsets = unsafe { OffsetBuffer::new_unchecked(offsets.into()) };
+        // SAFETY: So are its text and its validity.
+        Ok(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, text, nulls) }))
+    }
+
+    fn views<T: ByteViewType>(&mut self) -> Result<ArrayRef> {
+        let (nulls, views, text) = (self.rows()?.1, self.buffer()?, self.buffer()?);
+        // SAFETY: `root` calls this only for a trusted image, whose views show a valid array's rows.
+        Ok(Arc::new(unsafe {
+            GenericByteViewArray::<T>::new_unchecked(views.into(), Arc::from([text]), nulls)
+        }))
+    }
+
     fn array(&mut self, data_type: DataType) -> Result<ArrayData> {
         use DataType::*;
-        let (len, null_count) = (self.note.length()?, self.note.length()?);
-        let nulls = (null_count > 0).then(|| self.nulls(len, null_count)).transpose()?;
+        let (len, nulls) = self.rows()?;
         let buffer_count = match &data_type {
             Null | FixedSizeList(..) | Struct(_) | RunEndEncoded(..) => 0,
             Utf8 | LargeUtf8 | Binary | LargeBinary | Utf8View | BinaryView => 2,

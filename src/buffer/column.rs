@@ -8,65 +8,30 @@
 //! ```
 //!
 //! A buffer has one *stored* block. Changing form swaps in another; it never touches bytes, so a
-//! pin on the old block is unaffected and frees it when it is the last. The lock guards the stored
-//! block and all writes to the state, and is never held while a codec or the keeper runs. So each
-//! change checks, when it publishes, that the block it started from is still the stored one.
-//! Holding that block rules out its address being reused, which makes it the generation.
-
-use std::io::{self, Write};
-use std::{fmt, mem};
+//! pin on the old block is unaffected and frees it when it is the last. The node is open while the
+//! block is plain, so retaining that takes no lock. The lock guards swaps and all writes to the
+//! state, and is never held while a codec or the keeper runs. So each change checks, when it
+//! publishes, that the block it started from is still the stored one. Holding that block rules out
+//! its address being reused, which makes it the generation.
 
 use super::home::Encoded;
-use super::{BufferPin, Contents, Count, Form, Home, Need, Origin, StoredBytes, WhenFull};
+use super::{BufferPin, Contents, Count, Fetch, Form, Home, Need, Origin, StoredBytes, WhenFull};
 use crate::codec::{Frame, guess_decode_nanos};
 use crate::error::{Error, Result};
-use crate::memory::{Block, Lifetime};
-use crate::sync::hint::{AtomicBool, AtomicU8, AtomicU32};
-use crate::sync::{Arc, AtomicI16, Mutex, MutexGuard, Ordering};
+use crate::memory::{Arena, Block, Header, Lifetime, Locked, Node};
+use crate::sync::hint::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
+use crate::sync::{Arc, AtomicI16, Ordering};
 
 const INCOMPRESSIBLE: i16 = -1;
 const COMPRESSED: i16 = 0;
 const FRESH: i16 = 1;
 
-/// The form in which to [`fetch`](ColumnBuffer::fetch) a buffer's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fetch {
-    /// The stored bytes, plain or compressed. Nothing changes.
-    Original,
-    /// Plain bytes. Outside a cache they replace a compressed form. In one, the policy decides
-    /// whether they do or are a temporary copy.
-    Decompress,
-    /// Compressed bytes, unless the buffer is not compressible or there is no room to work in.
-    /// They are a temporary copy until the [state](ColumnBuffer::compression_state) is exceeded.
-    Compress,
-    /// As `Decompress` if the plain bytes can stay in memory. Otherwise the compressed ones.
-    DecompressIfInMemory,
-}
-
-/// A handle to a column's bytes, which are plain or compressed and may change form at any time.
-///
-/// A handle gives no bytes: [`retain`](Self::retain) it for a [`BufferPin`] that does. Clones
-/// share the buffer. Its bytes are freed as soon as they are neither the stored form of a live
-/// handle nor pinned.
-///
-/// ```
-/// use colcache::{ColumnBuffer, Fetch};
-///
-/// let buffer = ColumnBuffer::new((0..8192).collect::<Vec<i64>>())?;
-/// for state in [2, 3, 0] {
-///     assert!(buffer.fetch(Fetch::Compress)?.len() < 100);
-///     assert_eq!(buffer.compression_state(), state);
-/// }
-/// let pin = buffer.retain()?;
-/// assert_eq!(pin.as_slice::<i64>()?[8191], 8191);
-/// assert_eq!((buffer.compression_state(), buffer.retain_count()), (1, 1));
-/// # Ok::<(), colcache::Error>(())
-/// ```
+/// What a [`ColumnBuffer`](super::ColumnBuffer) nearly always is, and what a keeper holds.
 #[derive(Clone)]
-pub struct ColumnBuffer(Block<Inner>);
+pub(crate) struct Buffer(Node<Inner>);
 
-struct Inner {
-    stored: Mutex<Block>,
+/// Any more would take a node with a short label past one cache line.
+pub(super) struct Inner {
     home: Arc<Home>,
     notes: Notes,
     plain_len: u32,
@@ -80,10 +45,22 @@ struct Inner {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) usage: AtomicU32,
+    pub(crate) gap: AtomicU16,
     pub(crate) place_in_policy: AtomicU32,
     pub(crate) place_in_source: AtomicU32,
     /// Whether it is worth a place on the disk even if it is asked for only once.
     pub(crate) wanted: AtomicBool,
+    pub(crate) was_hit: AtomicBool,
+}
+
+impl Notes {
+    /// Takes over what does not depend on a place.
+    pub(crate) fn inherit(&self, old: &Self) {
+        self.usage.store(old.usage.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.gap.store(old.gap.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.wanted.store(old.wanted.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.was_hit.store(old.was_hit.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
 }
 
 /// How urgently the keeper wants an idle buffer compressed.
@@ -94,7 +71,7 @@ pub(crate) enum Pressure {
     Hard,
 }
 
-impl ColumnBuffer {
+impl Buffer {
     /// Makes a buffer. `label` is how its keeper knows it, and is kept beside the handle's count.
     pub(crate) fn create(
         home: &Arc<Home>,
@@ -118,78 +95,52 @@ impl ColumnBuffer {
             }
             None => (len, INCOMPRESSIBLE, 0),
         };
-        let stored = bytes.freeze(());
+        let stored = Block::new(bytes);
         home.enter(&stored, plain_len, state == COMPRESSED);
-        Ok(Self(node.freeze(Inner {
-            stored: Mutex::new(stored),
+        let inner = Inner {
             home: home.clone(),
             notes: Notes::default(),
             plain_len: plain_len as u32,
             state: AtomicI16::new(state),
             origin,
             worth: AtomicU8::new(worth),
-        })))
+        };
+        Ok(Self(Node::new(node, inner, stored, state != COMPRESSED)))
     }
 
-    /// Retains the plain bytes. This is [`fetch`](Self::fetch) with [`Fetch::Decompress`].
-    ///
-    /// It never fails for want of room in a cache or an arena: at worst the copy is on the heap.
     #[inline]
-    pub fn retain(&self) -> Result<BufferPin> {
-        self.fetch(Fetch::Decompress)
-    }
-
-    /// Retains the bytes in the form asked for.
-    #[inline]
-    pub fn fetch(&self, request: Fetch) -> Result<BufferPin> {
+    pub(crate) fn fetch(&self, request: Fetch) -> Result<BufferPin> {
         match request {
             Fetch::Original => Ok(self.pin_stored()),
             Fetch::Compress => self.compress(),
             Fetch::Decompress | Fetch::DecompressIfInMemory => {
-                let pin = self.pin_for_reading(&self.inner().stored.lock());
-                if pin.is_compressed() { self.decompress(pin, request) } else { Ok(pin) }
+                self.pin_plain().map_or_else(|| self.decompress(request), Ok)
             }
         }
     }
 
-    /// The number of pins on the stored bytes. Temporary copies are not counted.
-    pub fn retain_count(&self) -> usize {
-        self.inner().stored.lock().pin_count()
+    pub(crate) fn retain_count(&self) -> usize {
+        self.0.lock().pin_count()
     }
 
-    /// The form of the stored bytes, as one signed number:
-    ///
-    /// - negative: plain and not compressible, so never tried again;
-    /// - zero: compressed;
-    /// - positive: plain. It starts at 1, rises with each compress request, and returns to 1 when
-    ///   plain bytes are asked for. Once it exceeds
-    ///   [`max_consecutive`](crate::Compression::max_consecutive), the next request that finds the
-    ///   plain bytes unpinned replaces them.
     #[inline]
-    pub fn compression_state(&self) -> i32 {
+    pub(crate) fn compression_state(&self) -> i32 {
         self.state().into()
     }
 
-    /// The length of the plain bytes.
     #[inline]
-    pub fn plain_len(&self) -> usize {
+    pub(crate) fn plain_len(&self) -> usize {
         self.inner().plain_len as usize
     }
 
-    /// The length of the bytes in their present form.
-    pub fn stored_len(&self) -> usize {
-        self.inner().stored.lock().bytes().len()
-    }
-
-    /// Serializes the buffer in its present form; see [`BufferPin::write_to`].
-    pub fn write_to(&self, writer: impl Write) -> io::Result<()> {
-        self.pin_stored().write_to(writer)
+    pub(crate) fn stored_len(&self) -> usize {
+        self.0.lock().bytes().len()
     }
 
     /// One step of maintenance. Unlike a compress request, it encodes only to replace.
     /// Returns false if it tried to encode and could not.
     pub(crate) fn compress_idle(&self, pressure: Pressure) -> Result<bool> {
-        let stored = self.inner().stored.lock();
+        let stored = self.0.lock();
         if self.state() < FRESH || stored.pin_count() > 0 {
             return Ok(true);
         }
@@ -204,7 +155,7 @@ impl ColumnBuffer {
     }
 
     fn compress(&self) -> Result<BufferPin> {
-        let stored = self.inner().stored.lock();
+        let stored = self.0.lock();
         if self.state() < FRESH {
             return Ok(self.pin(&stored));
         }
@@ -212,7 +163,7 @@ impl ColumnBuffer {
     }
 
     /// Compresses the stored, plain bytes, and replaces them if the count and the pins allow it.
-    fn encode(&self, stored: MutexGuard<'_, Block>) -> Result<Option<BufferPin>> {
+    fn encode(&self, stored: Locked<'_, Inner>) -> Result<Option<BufferPin>> {
         let inner = self.inner();
         // An owner and not a pin: compressing is not use, and must not hold off another compressor.
         let plain = stored.clone();
@@ -229,7 +180,7 @@ impl ColumnBuffer {
             Encoded::NoRoom => return Ok(None),
             Encoded::NotWorthKeeping => {
                 inner.home.note(Count::CompressionsRejected);
-                let stored = inner.stored.lock();
+                let stored = self.0.lock();
                 if stored.is_same(&plain) {
                     self.set_state(&stored, INCOMPRESSIBLE);
                 }
@@ -242,14 +193,14 @@ impl ColumnBuffer {
         );
         let pin = BufferPin::new(&frame, true);
 
-        let mut stored = inner.stored.lock();
+        let mut stored = self.0.lock();
         let current = stored.is_same(&plain) && self.state() >= FRESH;
         if current
             && lifetime == Lifetime::Stored
             && self.is_count_exceeded()
             && stored.pin_count() == 0
+            && self.replace(&mut stored, frame, COMPRESSED)
         {
-            self.replace(&mut stored, frame, COMPRESSED);
             inner.home.note(Count::CompressionsReplaced);
         } else {
             if current {
@@ -260,8 +211,13 @@ impl ColumnBuffer {
         Ok(Some(pin))
     }
 
-    fn decompress(&self, compressed: BufferPin, request: Fetch) -> Result<BufferPin> {
-        let Inner { home, stored, .. } = self.inner();
+    fn decompress(&self, request: Fetch) -> Result<BufferPin> {
+        let compressed = self.pin_stored();
+        if !compressed.is_compressed() {
+            self.reset_count();
+            return Ok(compressed);
+        }
+        let home = &self.inner().home;
         let frame = Frame::parse(&compressed)?;
         let allocate =
             |lifetime, when_full| home.allocate(frame.plain_len, lifetime, Need::Decode, when_full);
@@ -271,13 +227,14 @@ impl ColumnBuffer {
                 Err(Error::Full { .. }) => {}
                 space => {
                     let plain = home.decode(&frame, space?, Need::Decode)?;
-                    let mut stored = stored.lock();
-                    if stored.is_same(compressed.block()) {
-                        self.replace(&mut stored, plain.clone(), FRESH);
+                    let mut stored = self.0.lock();
+                    if stored.is_same(compressed.block())
+                        && self.replace(&mut stored, plain.clone(), FRESH)
+                    {
                         home.note(Count::DecompressionsReplaced);
-                    } else {
-                        home.note(Count::DecompressionsSkipped);
+                        return Ok(self.pin(&stored));
                     }
+                    home.note(Count::DecompressionsSkipped);
                     return Ok(BufferPin::new(&plain, false));
                 }
             }
@@ -291,29 +248,40 @@ impl ColumnBuffer {
         Ok(BufferPin::new(&plain, false))
     }
 
-    /// The caller holds the old block too, so it is not freed under the lock.
-    fn replace(&self, stored: &mut MutexGuard<'_, Block>, block: Block, state: i16) {
+    /// Fails if a reader has just pinned the plain bytes. The caller holds both blocks too, so
+    /// neither is freed under the lock.
+    fn replace(&self, stored: &mut Locked<'_, Inner>, block: Block, state: i16) -> bool {
+        let Some(old) = stored.swap(block, state != COMPRESSED) else { return false };
         let home = &self.inner().home;
-        home.enter(&block, self.plain_len(), state == COMPRESSED);
-        home.leave(&mem::replace(stored, block), self.plain_len(), state != COMPRESSED);
+        home.enter(stored, self.plain_len(), state == COMPRESSED);
+        home.leave(&old, self.plain_len(), state != COMPRESSED);
         self.set_state(stored, state);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn pin_plain(&self) -> Option<BufferPin> {
+        let pin = BufferPin::stored(self.0.pin_if_open()?);
+        if self.state() > FRESH {
+            self.reset_count();
+        }
+        Some(pin)
+    }
+
+    #[cold]
+    fn reset_count(&self) {
+        let stored = self.0.lock();
+        if self.state() > FRESH {
+            self.set_state(&stored, FRESH);
+        }
     }
 
     fn pin_stored(&self) -> BufferPin {
-        self.pin(&self.inner().stored.lock())
+        self.pin(&self.0.lock())
     }
 
-    #[inline]
-    fn pin_for_reading(&self, stored: &MutexGuard<'_, Block>) -> BufferPin {
-        if self.state() > FRESH {
-            self.set_state(stored, FRESH);
-        }
-        self.pin(stored)
-    }
-
-    #[inline]
-    fn pin(&self, stored: &MutexGuard<'_, Block>) -> BufferPin {
-        BufferPin::new(stored, self.state() == COMPRESSED)
+    fn pin(&self, stored: &Locked<'_, Inner>) -> BufferPin {
+        self.0.pin_if_open().map_or_else(|| BufferPin::new(stored, true), BufferPin::stored)
     }
 
     #[inline]
@@ -328,7 +296,7 @@ impl ColumnBuffer {
     }
 
     #[inline]
-    fn set_state(&self, _proof_of_lock: &MutexGuard<'_, Block>, state: i16) {
+    fn set_state(&self, _proof_of_lock: &Locked<'_, Inner>, state: i16) {
         self.inner().state.store(state, Ordering::Relaxed);
     }
 
@@ -342,10 +310,10 @@ impl ColumnBuffer {
 }
 
 /// What a keeper may know of a buffer.
-impl ColumnBuffer {
+impl Buffer {
     #[inline]
     pub(crate) fn label(&self) -> &[u8] {
-        self.0.bytes()
+        self.0.label()
     }
 
     #[inline]
@@ -358,9 +326,11 @@ impl ColumnBuffer {
     }
 
     pub(crate) fn stored_bytes(&self) -> StoredBytes {
-        let stored = self.inner().stored.lock();
+        let stored = self.0.lock();
         let form = Form { origin: self.inner().origin, compressed: self.state() == COMPRESSED };
-        StoredBytes { pin: self.pin(&stored), form, compressible: self.state() >= FRESH }
+        // Not through the node, which would keep the keeper alive from inside its own queue.
+        let pin = BufferPin::new(&stored, form.compressed);
+        StoredBytes { pin, form, compressible: self.state() >= FRESH }
     }
 
     /// The same buffer at new addresses, if there is room to spare. It calls no keeper.
@@ -374,7 +344,7 @@ impl ColumnBuffer {
             WhenFull::Fail,
         )?;
         if !stored.compressible && !stored.form.compressed {
-            copy.set_state(&copy.inner().stored.lock(), INCOMPRESSIBLE);
+            copy.set_state(&copy.0.lock(), INCOMPRESSIBLE);
         }
         Ok(copy)
     }
@@ -384,7 +354,12 @@ impl ColumnBuffer {
     }
 
     pub(crate) fn is_on_heap(&self) -> bool {
-        self.0.is_on_heap() || self.inner().stored.lock().is_on_heap()
+        self.0.is_on_heap() || self.0.lock().is_on_heap()
+    }
+
+    /// Whether it decodes at under about 8 GB/s, as text does and numbers do not.
+    pub(crate) fn is_slow_to_code(&self) -> bool {
+        self.worth() > worth(1, 8)
     }
 
     pub(crate) fn worth(&self) -> u8 {
@@ -405,20 +380,19 @@ fn worth(decode_nanos: usize, extra_bytes: usize) -> u8 {
     (decode_nanos * 128 / extra_bytes.max(1)).clamp(1, u8::MAX.into()) as u8
 }
 
-impl Drop for Inner {
-    fn drop(&mut self) {
-        let compressed = self.state.load(Ordering::Relaxed) == COMPRESSED;
-        self.home.leave(self.stored.get_mut(), self.plain_len as usize, compressed);
+impl Header for Inner {
+    #[inline]
+    fn arena(&self) -> Option<&Arena> {
+        self.home.arena()
     }
-}
 
-impl fmt::Debug for ColumnBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ColumnBuffer")
-            .field("plain_len", &self.plain_len())
-            .field("stored_len", &self.stored_len())
-            .field("compression_state", &self.compression_state())
-            .field("retain_count", &self.retain_count())
-            .finish()
+    #[inline]
+    fn open_len(&self) -> usize {
+        self.plain_len as usize
+    }
+
+    fn end(self, stored: Block) {
+        let compressed = self.state.load(Ordering::Relaxed) == COMPRESSED;
+        self.home.leave(&stored, self.plain_len as usize, compressed);
     }
 }

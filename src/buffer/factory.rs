@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::Read;
 
-use super::{ColumnBuffer, Compression, Home, Need, Value, WhenFull};
+use super::{Buffer, ColumnBuffer, Compression, Home, Need, Value, WhenFull};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::sync::Arc;
@@ -42,14 +42,15 @@ impl BufferFactory {
 
     /// Copies a value into a new, plain buffer.
     pub fn create(&self, value: impl Value) -> Result<ColumnBuffer> {
-        ColumnBuffer::create(&self.0, &[], value.contents()?, Need::Store, WhenFull::Fail)
+        Buffer::create(&self.0, &[], value.contents()?, Need::Store, WhenFull::Fail).map(Into::into)
     }
 
     /// Reads one serialized buffer, in the form in which it was written, and nothing after it.
     ///
     /// A reader that is at its end gives [`Error::Io`](crate::Error::Io) with `UnexpectedEof`.
     pub fn read_from(&self, reader: impl Read) -> Result<ColumnBuffer> {
-        ColumnBuffer::create(&self.0, &[], self.0.serialized(reader)?, Need::Store, WhenFull::Fail)
+        Buffer::create(&self.0, &[], self.0.serialized(reader)?, Need::Store, WhenFull::Fail)
+            .map(Into::into)
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::io::Read;
 
-use super::{ColumnBuffer, Compression, Contents, Origin, serialized};
+use super::{Buffer, Compression, Contents, Origin, serialized};
 use crate::codec::{self, Codec, FRAME_HEADER_BYTES, Frame, Layout, Necessity};
 use crate::error::{Error, Result};
-use crate::memory::{Arena, Block, Charge, Lifetime, MAX_BUFFER_BYTES, Space};
+use crate::memory::{
+    Arena, Block, BlockSpace, Charge, Control, Lifetime, MAX_BUFFER_BYTES, Space, free_scratch,
+};
 use crate::sync::{Arc, Tally};
 
 /// The cache's say in the life of its buffers. It is never called with a lock held.
@@ -16,7 +18,7 @@ pub(crate) trait Keeper: Send + Sync {
     fn relieve(&self, home: &Home, bytes: usize, need: Need) -> bool;
 
     /// Whether this compressed buffer's decoded copy should replace it. If so, there is room.
-    fn wants_plain(&self, buffer: &ColumnBuffer) -> bool;
+    fn wants_plain(&self, buffer: &Buffer) -> bool;
 }
 
 /// What the arena refused.
@@ -77,6 +79,7 @@ impl Home {
         Arc::new(Self { arena, compression, keeper, counts: Tally::default() })
     }
 
+    #[inline]
     pub(super) fn arena(&self) -> Option<&Arena> {
         self.arena.as_ref()
     }
@@ -90,7 +93,7 @@ impl Home {
     }
 
     /// A buffer on its own always keeps what it decodes.
-    pub(super) fn wants_plain(&self, buffer: &ColumnBuffer) -> bool {
+    pub(super) fn wants_plain(&self, buffer: &Buffer) -> bool {
         self.keeper.as_ref().is_none_or(|keeper| keeper.wants_plain(buffer))
     }
 
@@ -115,13 +118,13 @@ impl Home {
         }
     }
 
-    pub(super) fn allocate<H>(
+    pub(super) fn allocate<C: Control>(
         &self,
         len: usize,
         lifetime: Lifetime,
         need: Need,
         when_full: WhenFull,
-    ) -> Result<Space<H>> {
+    ) -> Result<Space<C>> {
         let Some(arena) = &self.arena else { return Space::on_heap(len, None) };
         match self.with_room(len, need, || Space::in_arena(arena, len, lifetime)) {
             Err(Error::Full { .. }) if when_full == WhenFull::Overflow => {
@@ -132,7 +135,12 @@ impl Home {
     }
 
     /// Decodes a frame into `plain`.
-    pub(super) fn decode(&self, frame: &Frame<'_>, mut plain: Space, need: Need) -> Result<Block> {
+    pub(super) fn decode(
+        &self,
+        frame: &Frame<'_>,
+        mut plain: BlockSpace,
+        need: Need,
+    ) -> Result<Block> {
         // A read succeeds whatever the budget, so the codec's small context is used even unpaid.
         let mut context = self
             .arena
@@ -146,15 +154,15 @@ impl Home {
         match frame.scratch_bytes() {
             0 => frame.decompress(&mut plain, &mut [])?,
             len => {
-                let mut scratch =
-                    self.allocate::<()>(len, Lifetime::Brief, need, WhenFull::Overflow)?;
+                let mut scratch: BlockSpace =
+                    self.allocate(len, Lifetime::Brief, need, WhenFull::Overflow)?;
                 frame.decompress(&mut plain, &mut scratch)?;
             }
         }
         if plain.is_overflow() {
             self.note(Count::HeapFallbacks);
         }
-        Ok(plain.freeze(()))
+        Ok(Block::new(plain))
     }
 
     /// What the codecs are told that the bytes hold.
@@ -180,18 +188,24 @@ impl Home {
         let Some(frame) = codec::compress(plain, self.layout(origin), codec, grant) else {
             return Ok(Encoded::NoRoom);
         };
-        if frame.len() > MAX_BUFFER_BYTES
-            || !self.compression.is_worth_keeping(frame.len() - FRAME_HEADER_BYTES, plain.len())
-        {
-            return Ok(Encoded::NotWorthKeeping);
-        }
         if let Some(heap) = &mut heap {
             heap.lower_to(frame.capacity());
         }
+        let encoded = self.keep(&frame, plain.len(), lifetime);
+        free_scratch(frame);
+        encoded
+    }
+
+    fn keep(&self, frame: &[u8], plain_len: usize, lifetime: Lifetime) -> Result<Encoded> {
+        if frame.len() > MAX_BUFFER_BYTES
+            || !self.compression.is_worth_keeping(frame.len() - FRAME_HEADER_BYTES, plain_len)
+        {
+            return Ok(Encoded::NotWorthKeeping);
+        }
         match self.allocate(frame.len(), lifetime, Need::Encode, WhenFull::Fail) {
             Ok(mut space) => {
-                space.copy_from_slice(&frame);
-                Ok(Encoded::Frame(space.freeze(())))
+                space.copy_from_slice(frame);
+                Ok(Encoded::Frame(Block::new(space)))
             }
             Err(Error::Full { .. }) => Ok(Encoded::NoRoom),
             Err(error) => Err(error),

@@ -6,40 +6,53 @@ use std::{any, fmt};
 
 use bytemuck::Pod;
 
+use super::column::Inner;
 use super::serialized;
 use crate::codec::{Encoding, Frame};
 use crate::error::{Error, Result};
-use crate::memory::{Block, Pinned};
+use crate::memory::{Block, BlockPin, NodePin};
 
 /// A retained buffer's bytes. Cloning retains them again, and dropping releases.
 ///
 /// The bytes start at position 0, are 64-byte aligned, and never change or move. They outlive
 /// eviction, overwriting and the cache itself, and count against the budget until released.
-pub struct BufferPin {
-    pinned: Pinned,
-    compressed: bool,
+pub struct BufferPin(Hold);
+
+enum Hold {
+    /// A buffer's plain, stored bytes.
+    Stored(NodePin<Inner>),
+    Plain(BlockPin),
+    Compressed(BlockPin),
 }
 
 impl BufferPin {
     #[inline]
     pub(super) fn new(block: &Block, compressed: bool) -> Self {
-        Self { pinned: block.pin(), compressed }
+        Self(if compressed { Hold::Compressed(block.pin()) } else { Hold::Plain(block.pin()) })
+    }
+
+    #[inline]
+    pub(super) fn stored(pin: NodePin<Inner>) -> Self {
+        Self(Hold::Stored(pin))
     }
 
     #[inline]
     pub(super) fn block(&self) -> &Block {
-        self.pinned.block()
+        match &self.0 {
+            Hold::Stored(pin) => pin.block(),
+            Hold::Plain(pin) | Hold::Compressed(pin) => pin.block(),
+        }
     }
 
     /// Whether these are compressed bytes, which begin with their compression header.
     #[inline]
     pub fn is_compressed(&self) -> bool {
-        self.compressed
+        matches!(self.0, Hold::Compressed(_))
     }
 
     /// How these bytes are encoded.
     pub fn encoding(&self) -> Encoding {
-        let frame = self.compressed.then(|| Frame::parse(self).ok()).flatten();
+        let frame = self.is_compressed().then(|| Frame::parse(self).ok()).flatten();
         frame.map(|frame| frame.encoding()).unwrap_or_default()
     }
 
@@ -49,7 +62,7 @@ impl BufferPin {
     #[inline]
     pub fn as_slice<T: Pod>(&self) -> Result<&[T]> {
         let name = any::type_name::<T>();
-        if self.compressed {
+        if self.is_compressed() {
             return Err(Error::WrongType(format!("compressed bytes cannot be viewed as {name}")));
         }
         bytemuck::try_cast_slice(self).map_err(|cause| {
@@ -59,14 +72,17 @@ impl BufferPin {
 
     /// Writes an 8-byte header and then these bytes, with no copy in between.
     pub fn write_to(&self, writer: impl Write) -> io::Result<()> {
-        serialized::write(writer, self, self.compressed)
+        serialized::write(writer, self, self.is_compressed())
     }
 }
 
 impl Clone for BufferPin {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.block(), self.compressed)
+        match &self.0 {
+            Hold::Stored(pin) => Self::stored(pin.clone()),
+            _ => Self::new(self.block(), self.is_compressed()),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What can be put in a buffer.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -26,6 +27,11 @@ pub(super) mod sealed {
         fn contents<'a>(self) -> Result<Contents<'a>>
         where
             Self: 'a;
+
+        /// The value itself, if callers can have it back as it is and it is cheap to share.
+        fn lend(&self) -> Option<Loan> {
+            None
+        }
     }
 
     pub trait Typed {
@@ -42,6 +48,20 @@ type Writer<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<Form> + 'a>;
 pub struct Contents<'a> {
     pub(crate) len: usize,
     pub(super) write: Writer<'a>,
+}
+
+/// A value that has not been copied.
+pub struct Loan {
+    /// About its plain length.
+    pub(crate) bytes: usize,
+    pub(crate) value: Box<dyn Any + Send + Sync>,
+    pub(crate) to_contents: fn(&dyn Any) -> Result<Contents<'static>>,
+}
+
+impl Loan {
+    pub(super) fn contents(&self) -> Result<Contents<'static>> {
+        (self.to_contents)(&*self.value)
+    }
 }
 
 /// What a buffer's stored bytes are.

@@ -5,13 +5,16 @@ use std::hash::BuildHasher;
 
 use super::disk::{self, Owed, Patience, Readers, Scope, Tier};
 use super::index::{Hashing, Index};
+use super::key::Label;
 use super::ledger::Ledger;
 use super::load::{Load, Purpose};
 use super::maintenance::Maintenance;
 use super::policy::{Encode, Resident};
 use super::sources::SourceId;
 use super::stats::{Event, Stats};
-use crate::buffer::{ColumnBuffer, Compression, Contents, Count, Home, Need, WhenFull};
+use crate::buffer::{
+    Buffer, ColumnBuffer, Compression, Contents, Count, Home, Loan, Need, WhenFull,
+};
 use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::memory::{Arena, Lifetime, MAX_BUFFER_BYTES};
@@ -42,7 +45,7 @@ pub(super) enum Occasion<'a> {
 }
 
 pub(super) struct Stored {
-    pub(super) buffer: ColumnBuffer,
+    pub(super) buffer: Buffer,
     cached: bool,
     /// For the value that it displaced from the disk.
     pub(super) owed: Owed,
@@ -121,13 +124,13 @@ impl Engine {
         Stats { disk: self.tier().map(Tier::stats).unwrap_or_default(), ..stats }
     }
 
-    pub(super) fn peek(&self, label: &[u8]) -> Option<ColumnBuffer> {
-        self.index.get(label)
+    pub(super) fn peek(&self, label: &[u8]) -> Option<Buffer> {
+        self.index.get(label.into())
     }
 
     /// Looks a key up in memory, and counts a hit.
     #[inline]
-    pub(super) fn lookup(&self, label: &[u8]) -> Option<ColumnBuffer> {
+    pub(super) fn lookup(&self, label: Label<'_>) -> Option<Buffer> {
         let Maintenance { clock, events, .. } = &*self.maintenance;
         let buffer = self.index.get(label)?;
         let compressed = buffer.compression_state() == 0;
@@ -137,6 +140,7 @@ impl Engine {
         if touched != usage {
             buffer.notes().usage.store(touched.0, Ordering::Relaxed);
         }
+        buffer.notes().was_hit.store(true, Ordering::Relaxed);
         clock.advance(hit_bytes_before, buffer.plain_len());
         Some(buffer)
     }
@@ -185,6 +189,26 @@ impl Engine {
         }
     }
 
+    /// Hands a loaded value back as it is, if storing it would be a wasted copy.
+    pub(super) fn pass(
+        &self,
+        label: &[u8],
+        loan: Loan,
+        patience: Patience,
+    ) -> Option<ColumnBuffer> {
+        if !self.maintenance.lets_pass(label, loan.bytes, patience) {
+            return None;
+        }
+        self.note_offered(loan.bytes);
+        self.maintenance.events.note(Event::LoadsPassed);
+        Some(ColumnBuffer::passed(loan, self.home.clone()))
+    }
+
+    fn note_offered(&self, bytes: usize) {
+        let Maintenance { clock, events, .. } = &*self.maintenance;
+        clock.advance(events.add(Event::OfferedBytes, bytes), bytes);
+    }
+
     /// Makes room, writes the value into it and publishes it, if it can.
     pub(super) fn store(
         &self,
@@ -195,7 +219,8 @@ impl Engine {
         let maintenance = &*self.maintenance;
         Error::check_limit("a buffer's length in bytes", contents.len, MAX_BUFFER_BYTES)?;
         let now = maintenance.clock.now();
-        let usage = self.ledger().usage(label).touched(now);
+        let before = self.ledger().usage(label);
+        let usage = before.touched(now);
         let usage = if matches!(occasion, Occasion::Prewarm) { usage.repeated(now) } else { usage };
         let from_disk =
             matches!(occasion, Occasion::Flight(flight, _) if flight.purpose == Purpose::ReadDisk);
@@ -216,14 +241,14 @@ impl Engine {
         } else {
             WhenFull::Fail
         };
-        let buffer = ColumnBuffer::create(&self.home, label, contents, need, when_full)?;
-        let offered_before = maintenance.events.add(Event::OfferedBytes, buffer.plain_len());
-        maintenance.clock.advance(offered_before, buffer.plain_len());
+        let buffer = Buffer::create(&self.home, label, contents, need, when_full)?;
+        self.note_offered(buffer.plain_len());
         if buffer.is_on_heap() {
             self.home.note(Count::HeapFallbacks);
             return Ok(Stored { buffer, cached: false, owed: Owed::default() });
         }
         buffer.notes().usage.store(usage.0, Ordering::Relaxed);
+        buffer.notes().gap.store(before.gap(now), Ordering::Relaxed);
         buffer.notes().wanted.store(deliberate || from_disk, Ordering::Relaxed);
 
         let published = self.home.with_room(label.len(), Need::Store, || {

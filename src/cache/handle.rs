@@ -154,7 +154,8 @@ impl<K> Source<K> {
     {
         let (engine, label) = (self.engine(), self.label(key));
         engine
-            .lookup(label.as_slice())
+            .lookup(label.as_label())
+            .map(Into::into)
             .or_else(|| run_blocking(engine.find(label.as_slice(), Caller::Thread)))
     }
 
@@ -173,7 +174,9 @@ impl<K> Source<K> {
         K: Borrow<Q>,
     {
         let found = match request {
-            Fetch::DecompressIfInMemory => self.engine().lookup(self.label(key).as_slice()),
+            Fetch::DecompressIfInMemory => {
+                self.engine().lookup(self.label(key).as_label()).map(Into::into)
+            }
             _ => self.get(key),
         };
         found.map(|buffer| buffer.fetch(request)).transpose()
@@ -184,7 +187,7 @@ impl<K> Source<K> {
     where
         K: Borrow<Q>,
     {
-        self.engine().peek(self.label(key).as_slice())
+        self.engine().peek(self.label(key).as_slice()).map(Into::into)
     }
 
     /// The key's value, from `load` if it is not cached.
@@ -192,7 +195,8 @@ impl<K> Source<K> {
     /// However many ask at once, one loads and the others wait for it. If it fails, panics or is
     /// cancelled, nothing is cached and one of the others runs its own `load`. The result is not
     /// cached if the key was written, removed or invalidated meanwhile, or if there is no room.
-    /// It is returned all the same, at worst as a copy on the heap.
+    /// It is returned all the same, at worst as a copy on the heap. An Arrow array that a full cache
+    /// would soon evict unread is not even copied.
     ///
     /// `load` may use the cache, but would wait for ever if it asked to load its own key.
     pub fn get_or_load<Q, V, E>(
@@ -207,8 +211,8 @@ impl<K> Source<K> {
         E: Into<Box<dyn StdError + Send + Sync>>,
     {
         let (engine, label) = (self.engine(), self.label(key));
-        if let Some(hit) = engine.lookup(label.as_slice()) {
-            return Ok(hit);
+        if let Some(hit) = engine.lookup(label.as_label()) {
+            return Ok(hit.into());
         }
         match run_blocking(engine.find_or_lead(label.as_slice(), Caller::Thread)) {
             Resolved::Found(found) => Ok(found),

@@ -1,6 +1,7 @@
 //! Keys, as the bytes that the cache stores and compares.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -47,13 +48,22 @@ const NEGATIVE: u8 = 0x20;
 const BYTES: u8 = 0x40;
 const LIST: u8 = 0x60;
 
+const SHORT_BYTES: usize = size_of::<u128>();
+
 /// The bytes of a [`Key`] being encoded. They do not depend on the platform or the process.
-pub struct KeyBytes(SmallVec<[u8; 64]>);
+pub struct KeyBytes {
+    /// The bytes, for as long as they fit. Most keys do, and so never leave the CPU's registers.
+    short: u128,
+    len: usize,
+    /// The bytes, from then on.
+    long: SmallVec<[u8; 64]>,
+}
 
 impl KeyBytes {
     #[inline]
     pub(super) fn behind(prefix: &[u8], key: &impl Key) -> Self {
-        let mut bytes = Self(SmallVec::from_slice(prefix));
+        let mut bytes = Self { short: 0, len: 0, long: SmallVec::new() };
+        bytes.push_bytes(prefix);
         key.encode(&mut bytes);
         bytes
     }
@@ -61,17 +71,99 @@ impl KeyBytes {
     #[inline]
     fn push_number(&mut self, kind: u8, number: u128) {
         let len = 16 - number.leading_zeros() as usize / 8;
-        let end = self.0.len() + 1 + len;
-        self.0.push(kind + len as u8);
-        // A copy of fixed length is faster than one of just what is needed.
-        self.0.extend_from_slice(&number.to_le_bytes());
-        self.0.truncate(end);
+        if self.len + len < SHORT_BYTES {
+            self.short |= (number << 8 | u128::from(kind + len as u8)) << (8 * self.len);
+            self.len += 1 + len;
+        } else {
+            self.push_long(&[kind + len as u8]);
+            self.push_bytes(&number.to_le_bytes()[..len]);
+        }
+    }
+
+    #[inline]
+    fn push_bytes(&mut self, bytes: &[u8]) {
+        if self.len + bytes.len() > SHORT_BYTES {
+            return self.push_long(bytes);
+        }
+        self.short |= word_of(bytes).unbounded_shl(8 * self.len as u32);
+        self.len += bytes.len();
+    }
+
+    fn push_long(&mut self, bytes: &[u8]) {
+        if self.len + bytes.len() <= SHORT_BYTES {
+            return self.push_bytes(bytes);
+        }
+        if self.len <= SHORT_BYTES {
+            self.long.extend_from_slice(&self.short.to_le_bytes()[..self.len]);
+        }
+        self.long.extend_from_slice(bytes);
+        self.len += bytes.len();
     }
 
     #[inline]
     pub(super) fn as_slice(&self) -> &[u8] {
-        &self.0
+        bytemuck::bytes_of(&self.short).get(..self.len).unwrap_or_else(|| &self.long)
     }
+
+    #[inline]
+    pub(super) fn as_label(&self) -> Label<'_> {
+        Label { bytes: self.as_slice(), short: self.short }
+    }
+}
+
+/// The number of a source and then the bytes of a key, as they are hashed and compared.
+#[derive(Clone, Copy)]
+pub(super) struct Label<'a> {
+    bytes: &'a [u8],
+    /// The same bytes, if they fit.
+    short: u128,
+}
+
+impl<'a> From<&'a [u8]> for Label<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { bytes, short: if bytes.len() <= SHORT_BYTES { word_of(bytes) } else { 0 } }
+    }
+}
+
+impl Label<'_> {
+    #[inline]
+    pub(super) fn is(self, other: &[u8]) -> bool {
+        other.len() == self.bytes.len()
+            && if other.len() <= SHORT_BYTES {
+                word_of(other) == self.short
+            } else {
+                other == self.bytes
+            }
+    }
+}
+
+impl Hash for Label<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.bytes.len() {
+            // Trailing zeros are keys too, so the length counts.
+            len @ ..=SHORT_BYTES => state.write_u128(self.short ^ (len as u128) << 120),
+            _ => state.write(self.bytes),
+        }
+    }
+}
+
+/// Up to 16 bytes as a little-endian number. Loads that overlap spare it a loop.
+#[inline]
+fn word_of(bytes: &[u8]) -> u128 {
+    #[inline]
+    fn ends<const N: usize>(bytes: &[u8], number: impl Fn([u8; N]) -> u128) -> Option<u128> {
+        Some(
+            number(*bytes.first_chunk()?) | number(*bytes.last_chunk()?) << (8 * (bytes.len() - N)),
+        )
+    }
+    let of_fours = || ends(bytes, |four| u32::from_le_bytes(four).into());
+    match bytes.len() {
+        9.. => ends(bytes, |eight| u64::from_le_bytes(eight).into()),
+        _ => of_fours().map(|word| u128::from(word as u64)),
+    }
+    .unwrap_or_else(|| bytes.iter().rfold(0, |word, &byte| word << 8 | u128::from(byte)))
 }
 
 impl fmt::Debug for KeyBytes {
@@ -104,7 +196,7 @@ impl Key for u8 {
     #[inline]
     fn encode_list(keys: &[Self], out: &mut KeyBytes) {
         out.push_number(BYTES, keys.len() as u128);
-        out.0.extend_from_slice(keys);
+        out.push_bytes(keys);
     }
 }
 
@@ -176,4 +268,31 @@ tuples! {
     (A 0, B 1, C 2, D 3, E 4, F 5)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::BuildHasher;
+
+    use super::*;
+
+    #[test]
+    fn parts_follow_each_other_across_the_end_of_the_register() {
+        let hashing = foldhash::fast::RandomState::default();
+        for (text_len, number_len) in (0..20).flat_map(|text| (1..=16).map(move |n| (text, n))) {
+            let (text, digits) = (&b"abcdefghijklmnopqrst"[..text_len], &[9; 16][..number_len]);
+            let key = KeyBytes::behind(&[1, 2], &(text, word_of(digits), 0));
+            let text_head =
+                if text_len == 0 { vec![BYTES] } else { vec![BYTES + 1, text_len as u8] };
+            let expected =
+                [&[1, 2], &text_head[..], text, &[number_len as u8], digits, &[0]].concat();
+            assert_eq!(key.as_slice(), expected);
+            assert!(key.as_label().is(&expected));
+            assert!(!key.as_label().is(&expected[..expected.len() - 1]));
+            assert_eq!(
+                hashing.hash_one(key.as_label()),
+                hashing.hash_one(Label::from(&expected[..]))
+            );
+        }
+    }
 }

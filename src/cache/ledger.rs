@@ -11,19 +11,21 @@ use twox_hash::XxHash3_64;
 use super::disk::DiskKey;
 use super::index::{Hashing, Index};
 use super::load::{Load, Purpose};
-use super::policy::{History, MAX_RESIDENTS, Policy, Resident, Tick, Usage};
+use super::policy::{Gap, History, MAX_RESIDENTS, Policy, Resident, Tick, Usage};
 use super::sources::{SourceId, Sources, split_label};
-use crate::buffer::ColumnBuffer;
+use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::memory::Charge;
 use crate::sync::{Arc, Ordering};
 
 /// An entry's slots in the index, the policy and its source's list, with their spare capacity.
-const ENTRY_BYTES: usize = 64;
-/// The handles that those three hold.
+const ENTRY_BYTES: usize = 48;
+/// That, and about what its buffer takes beyond the value and the key.
+const OVERHEAD_BYTES: usize = 160;
+/// The handles that the index, the policy and the source hold.
 const OWN_HANDLES: usize = 3;
 
-impl Resident for ColumnBuffer {
+impl Resident for Buffer {
     #[inline]
     fn usage(&self) -> Usage {
         Usage(self.notes().usage.load(Ordering::Relaxed))
@@ -31,7 +33,7 @@ impl Resident for ColumnBuffer {
 
     fn bytes(&self) -> usize {
         // Without the overhead, empty values would never fill the window.
-        self.stored_len() + self.label().len() + 3 * ENTRY_BYTES
+        self.stored_len() + self.label().len() + OVERHEAD_BYTES
     }
 
     fn is_compressible(&self) -> bool {
@@ -46,6 +48,14 @@ impl Resident for ColumnBuffer {
         self.handle_count() > OWN_HANDLES || self.retain_count() > 0
     }
 
+    fn was_hit(&self) -> bool {
+        self.notes().was_hit.load(Ordering::Relaxed)
+    }
+
+    fn gap(&self) -> Gap {
+        self.notes().gap.load(Ordering::Relaxed)
+    }
+
     fn place(&self) -> u32 {
         self.notes().place_in_policy.load(Ordering::Relaxed)
     }
@@ -57,7 +67,7 @@ impl Resident for ColumnBuffer {
 
 pub(super) struct Ledger {
     index: Arc<Index>,
-    pub(super) policy: Policy<ColumnBuffer>,
+    pub(super) policy: Policy<Buffer>,
     pub(super) sources: Sources,
     history: History,
     loads: HashMap<Box<[u8]>, Arc<Load>, Hashing>,
@@ -65,7 +75,6 @@ pub(super) struct Ledger {
     tables: Charge,
     /// The entries that `tables` pays for. The index keeps its size until it is told to shrink.
     paid_entries: usize,
-    mean_evicted_bytes: usize,
     /// Only removals strand memory, so without enough of them another repacking is futile.
     pub(super) removed_since_repacking: usize,
 }
@@ -80,7 +89,6 @@ impl Ledger {
             loads: HashMap::with_hasher(hashing),
             tables,
             paid_entries: 0,
-            mean_evicted_bytes: 0,
             removed_since_repacking: 0,
         }
     }
@@ -119,16 +127,14 @@ impl Ledger {
 
     /// What is known of the key's past requests.
     pub(super) fn usage(&self, label: &[u8]) -> Usage {
-        self.index
-            .get(label)
-            .map_or_else(|| self.history.recall(self.history_hash(label)), |old| old.usage())
+        self.index.get(label.into()).map_or_else(|| self.recall(label).1, |old| old.usage())
     }
 
     /// Makes the buffer the value of its key, and tells whether it could. Nothing has changed if
     /// this fails.
     pub(super) fn publish(
         &mut self,
-        buffer: &ColumnBuffer,
+        buffer: &Buffer,
         capacity: usize,
         used: usize,
     ) -> Result<bool> {
@@ -155,7 +161,7 @@ impl Ledger {
     /// Forgets the key's value and cancels its load. Returns whether it had a value.
     pub(super) fn remove(&mut self, label: &[u8]) -> bool {
         self.loads.remove(label);
-        self.index.remove(label).inspect(|old| self.unlink(old)).is_some()
+        self.index.remove(label.into()).inspect(|old| self.unlink(old)).is_some()
     }
 
     pub(super) fn invalidate(&mut self, source: SourceId) {
@@ -178,16 +184,35 @@ impl Ledger {
     }
 
     /// Removes a resident, and remembers how much it was used.
-    pub(super) fn evict(&mut self, buffer: &ColumnBuffer, capacity: usize, now: Tick) {
-        let mean = self.mean_evicted_bytes;
-        self.mean_evicted_bytes = (mean * 63 + buffer.plain_len() + 3 * ENTRY_BYTES) / 64;
-        if let Some(bytes) = self.history.wanted_bytes(capacity, self.mean_evicted_bytes)
-            && self.tables.raise_to(self.table_bytes(self.paid_entries) + bytes).is_ok()
-        {
-            self.history.resize(bytes, now);
-        }
-        self.history.remember(self.history_hash(buffer.label()), buffer.usage(), now);
+    pub(super) fn evict(&mut self, buffer: &Buffer, capacity: usize, now: Tick) {
+        self.remember(
+            self.history_hash(buffer.label()),
+            buffer.usage(),
+            buffer.plain_len(),
+            capacity,
+            now,
+        );
         self.remove(buffer.label());
+    }
+
+    /// The hash by which the history knows a key, and what it has for it.
+    pub(super) fn recall(&self, label: &[u8]) -> (u32, Usage) {
+        let hash = self.history_hash(label);
+        (hash, self.history.recall(hash))
+    }
+
+    pub(super) fn remember(
+        &mut self,
+        hash: u32,
+        usage: Usage,
+        bytes: usize,
+        capacity: usize,
+        now: Tick,
+    ) {
+        let table_bytes = self.table_bytes(self.paid_entries);
+        let pay = |bytes| self.tables.raise_to(table_bytes + bytes).is_ok();
+        self.history.grow_for(bytes + OVERHEAD_BYTES, capacity, now, pay);
+        self.history.remember(hash, usage, now);
     }
 
     /// Copies the small, idle residents among some slots to wherever the arena now puts them, which
@@ -195,9 +220,8 @@ impl Ledger {
     pub(super) fn repack(&mut self, slots: Range<usize>) -> bool {
         // Larger blocks strand little.
         const MAX_MOVED_BYTES: usize = 32 << 10;
-        let movable = |resident: &&ColumnBuffer| {
-            resident.stored_len() <= MAX_MOVED_BYTES && !resident.is_held()
-        };
+        let movable =
+            |resident: &&Buffer| resident.stored_len() <= MAX_MOVED_BYTES && !resident.is_held();
         let found: Vec<_> = self
             .policy
             .slots(slots.start)
@@ -207,8 +231,7 @@ impl Ledger {
         let more = found.len() == slots.len();
         for old in found.into_iter().flatten() {
             let Ok(new) = old.moved() else { continue };
-            new.notes().usage.store(old.usage().0, Ordering::Relaxed);
-            new.notes().wanted.store(old.notes().wanted.load(Ordering::Relaxed), Ordering::Relaxed);
+            new.notes().inherit(old.notes());
             self.policy.substitute(&old, new.clone());
             self.sources.join(new.clone());
             self.sources.leave(&old);
@@ -241,7 +264,7 @@ impl Ledger {
         }
     }
 
-    fn unlink(&mut self, buffer: &ColumnBuffer) {
+    fn unlink(&mut self, buffer: &Buffer) {
         self.removed_since_repacking += 1;
         self.policy.remove(buffer);
         self.sources.leave(buffer);

@@ -8,19 +8,26 @@
 //! time, a loop would lose the very chunks that it is about to read. So when the arena runs full,
 //! the room that is then made stays headroom, and is given back only slowly.
 
+use super::allowance::Allowance;
 use super::disk::{Patience, QUEUE_SHARE, Tier};
 use super::ledger::Ledger;
-use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY, Tick};
+use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY};
 use super::stats::{Event, Events};
-use crate::buffer::{ColumnBuffer, Home, Keeper, Need, Pressure};
+use crate::buffer::{Buffer, Home, Keeper, Need, Pressure};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::sync::hint::{AtomicU32, AtomicU64, AtomicUsize};
-use crate::sync::{CachePadded, Mutex, Ordering, Signal};
+use crate::sync::{CachePadded, Mutex, MutexGuard, Ordering, Signal};
 
 /// The least and the most headroom, as fractions of the budget.
 const MIN_HEADROOM_SHARE: usize = 20;
 const MAX_HEADROOM_SHARE: usize = 3;
+/// Larger buffers stay plain, since each decoded copy would evict much of the cache.
+const MAX_COPY_SHARE: usize = 4;
+/// The same for those that are slow to encode again.
+const MAX_SLOW_COPY_SHARE: usize = 8;
+/// A load of this share of the capacity would displace residents just by entering the window.
+const LARGE_LOAD_SHARE: usize = 16;
 /// An eighth of the headroom is given back after this long without a full arena.
 const HEADROOM_TICKS: u64 = 64 * TICKS_PER_CAPACITY;
 /// One more thread may compress at a time for each so many bytes of budget, ten times what it needs.
@@ -29,10 +36,6 @@ const BUDGET_PER_ENCODER: usize = 48 << 20;
 const SOFT_STEPS: usize = 32;
 /// A buffer displaces a plain one only with this many times its rank, so that they never swap back.
 const DISPLACEMENT_FACTOR: u32 = 2;
-/// Displacing is an investment, so at most one byte is encoded for it for so many that are read.
-const READ_PER_DISPLACED_BYTE: u64 = 128;
-/// It may run this far ahead, because the chunks that deserve it tend to be read together.
-const DISPLACEMENT_BURST_TICKS: u64 = 4 * TICKS_PER_CAPACITY;
 
 pub(super) struct Maintenance {
     pub(super) arena: Arena,
@@ -53,8 +56,10 @@ pub(super) struct Maintenance {
     /// spares most reads the ledger's lock.
     bar: AtomicU32,
     bar_until: AtomicU64,
-    /// The bytes that will have been read when the last displacement is paid for.
-    displacement_paid_at: AtomicU64,
+    /// For the encoding that turning buffers plain takes.
+    displacing: Allowance,
+    /// For the encoding that is lost when a full arena evicts what was compressed.
+    wasting: Allowance,
 }
 
 impl Maintenance {
@@ -75,7 +80,8 @@ impl Maintenance {
             encoder_done: Signal::default(),
             bar: AtomicU32::new(0),
             bar_until: AtomicU64::new(0),
-            displacement_paid_at: AtomicU64::new(0),
+            displacing: Allowance::default(),
+            wasting: Allowance::default(),
         }
     }
 
@@ -115,13 +121,44 @@ impl Maintenance {
         }
     }
 
+    /// Tells whether a load of about `bytes` is not worth storing. If so, its request is remembered.
+    pub(super) fn lets_pass(&self, label: &[u8], bytes: usize, patience: Patience) -> bool {
+        if self.room() >= bytes {
+            return false;
+        }
+        let (capacity, now, fits) = (self.capacity(), self.clock.now(), self.could_fit(bytes));
+        let mut ledger = self.ledger.lock();
+        let (key, before) = ledger.recall(label);
+        let usage = before.touched(now);
+        let passes = if !fits {
+            true
+        } else if self.tier.is_some() && usage.is_repeat() {
+            // The disk will keep it.
+            false
+        } else if bytes > capacity / LARGE_LOAD_SHARE && usage != before {
+            while self.room() < bytes
+                && let Some(step) = ledger.policy.step_for(before, self.may_encode(), now)
+            {
+                self.carry_out(ledger, step, Pressure::Hard, Some(patience));
+                ledger = self.ledger.lock();
+            }
+            self.room() < bytes
+        } else {
+            ledger.policy.would_pass(before, self.may_encode(), now)
+        };
+        if passes {
+            ledger.remember(key, usage, bytes, capacity, now);
+        }
+        passes
+    }
+
     pub(super) fn resize(&self, home: &Home, budget: usize) -> Result<()> {
         let _resizing = self.resizing.lock();
         let shrink =
             |encode| self.step(self.demand(0, encode, true), Pressure::Hard, Some(Patience::Long));
         self.target.store(budget, Ordering::Relaxed);
         self.clock.set_capacity(budget);
-        self.displacement_paid_at.store(0, Ordering::Relaxed);
+        [&self.displacing, &self.wasting].into_iter().for_each(Allowance::reset);
         self.ledger.lock().adapt_to(self.capacity(), self.clock.now());
         self.tier.iter().for_each(|tier| tier.set_memory_budget(budget));
         // The old budget stands meanwhile, so there is space to compress in.
@@ -208,23 +245,6 @@ impl Maintenance {
         self.bar_until.store(self.clock.now() + ticks, Ordering::Relaxed);
     }
 
-    /// Books the encoding of `bytes`, unless earlier displacements are not yet paid for.
-    fn may_displace(&self, bytes: usize, now: Tick) -> bool {
-        let bytes_per_tick = self.clock.bytes_per_tick();
-        let read = now.saturating_mul(bytes_per_tick);
-        let paid_at = self.displacement_paid_at.load(Ordering::Relaxed).max(read);
-        let ticks_to_go = (paid_at - read) / bytes_per_tick;
-        if ticks_to_go > DISPLACEMENT_BURST_TICKS {
-            self.raise_bar(u32::MAX, ticks_to_go);
-            return false;
-        }
-        self.displacement_paid_at.store(
-            paid_at.saturating_add(bytes as u64 * READ_PER_DISPLACED_BYTE),
-            Ordering::Relaxed,
-        );
-        true
-    }
-
     fn set_headroom(&self, bytes: usize) {
         self.headroom.store(bytes, Ordering::Relaxed);
         self.headroom_until.store(self.clock.now() + HEADROOM_TICKS, Ordering::Relaxed);
@@ -240,10 +260,15 @@ impl Maintenance {
         self.capacity().saturating_sub(self.stored())
     }
 
+    fn may_encode(&self) -> bool {
+        self.wasting.overdrawn_for(&self.clock).is_none()
+    }
+
     fn demand(&self, incoming: usize, encode: Encode, urgent: bool) -> Demand {
         let capacity = self.capacity();
         // The arena can be short of room that the figures say it has.
         let used = self.stored().max(capacity.saturating_sub(incoming));
+        let encode = if self.may_encode() { encode } else { Encode::Never };
         Demand { capacity, used, incoming, encode, urgent, now: self.clock.now() }
     }
 
@@ -251,7 +276,26 @@ impl Maintenance {
     /// evicts may leave the disk's queue over its bound until it is next trimmed.
     fn step(&self, demand: Demand, pressure: Pressure, patience: Option<Patience>) -> bool {
         let mut ledger = self.ledger.lock();
-        let Some(step) = ledger.policy.next_step(demand) else { return false };
+        let step = ledger.policy.next_step(demand);
+        // While the headroom can grow, this will not happen again. The disk uses the encoding.
+        if let Some(Step::Evict(buffer)) = &step
+            && (demand.urgent && demand.incoming > 0 && self.tier.is_none())
+            && buffer.compression_state() == 0
+            && buffer.is_slow_to_code()
+            && self.headroom.load(Ordering::Relaxed) >= self.arena.budget() / MAX_HEADROOM_SHARE
+        {
+            self.wasting.spend(buffer.plain_len(), &self.clock);
+        }
+        step.map(|step| self.carry_out(ledger, step, pressure, patience)).is_some()
+    }
+
+    fn carry_out(
+        &self,
+        mut ledger: MutexGuard<'_, Ledger>,
+        step: Step<Buffer>,
+        pressure: Pressure,
+        patience: Option<Patience>,
+    ) {
         let (Step::Compress(buffer) | Step::Evict(buffer)) = &step;
         // While values that are asked for again compete for room, none is spent on being plain.
         if matches!(step, Step::Compress(_)) || buffer.usage().is_repeat() {
@@ -259,14 +303,13 @@ impl Maintenance {
         }
         let Step::Evict(buffer) = step else {
             drop(ledger);
-            self.compress(buffer, pressure);
-            return true;
+            return self.compress(buffer, pressure);
         };
         // A scan that is never repeated must not pay for encoding, nor wear the disk.
         let wanted = buffer.usage().is_repeat() || buffer.notes().wanted.load(Ordering::Relaxed);
         let tier = self.tier.as_ref().filter(|_| wanted);
         tier.inspect(|tier| tier.offer(ledger.disk_key(buffer.label()), &buffer));
-        ledger.evict(&buffer, demand.capacity, demand.now);
+        ledger.evict(&buffer, self.capacity(), self.clock.now());
         drop(ledger);
         self.events.note(Event::Evictions);
         if let Some((tier, patience)) = tier.zip(patience) {
@@ -275,13 +318,14 @@ impl Maintenance {
             drop(buffer);
             tier.trim(&home, patience, || self.wait_to_encode());
         }
-        true
     }
 
-    fn compress(&self, buffer: &ColumnBuffer, pressure: Pressure) {
+    fn compress(&self, buffer: &Buffer, pressure: Pressure) {
         let turn = self.wait_to_encode();
         // A buffer that could not be encoded, for whatever reason, can still be evicted.
-        let able = buffer.compress_idle(pressure).unwrap_or(false);
+        let share = if buffer.is_slow_to_code() { MAX_SLOW_COPY_SHARE } else { MAX_COPY_SHARE };
+        let able = buffer.plain_len() <= self.target.load(Ordering::Relaxed) / share
+            && buffer.compress_idle(pressure).unwrap_or(false);
         drop(turn);
         if !able || !buffer.is_compressible() {
             self.ledger.lock().policy.settle(buffer);
@@ -348,7 +392,7 @@ impl Keeper for Maintenance {
         relieved
     }
 
-    fn wants_plain(&self, buffer: &ColumnBuffer) -> bool {
+    fn wants_plain(&self, buffer: &Buffer) -> bool {
         let now = self.clock.now();
         let rank = buffer.plain_rank(now);
         if now < self.bar_until.load(Ordering::Relaxed) && rank <= self.bar.load(Ordering::Relaxed)
@@ -376,9 +420,11 @@ impl Keeper for Maintenance {
                 self.raise_bar(bar, TICKS_PER_CAPACITY);
                 return false;
             };
-            if !self.may_displace(weakest.plain_len(), now) {
+            if let Some(ticks) = self.displacing.overdrawn_for(&self.clock) {
+                self.raise_bar(u32::MAX, ticks);
                 return false;
             }
+            self.displacing.spend(weakest.plain_len(), &self.clock);
             self.compress(&weakest, Pressure::Hard);
         }
     }

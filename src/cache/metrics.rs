@@ -31,6 +31,7 @@ impl Stats {
             ("colcache_miss_bytes_total", "Plain bytes of the values missed.", "", &[("", self.miss_bytes)]),
             ("colcache_loads_total", "Loads that ended.", "outcome",
                 &[("loaded", self.loads), ("failed", self.loads_failed)]),
+            ("colcache_loads_passed_total", "Loads that were handed back uncopied.", "", &[("", self.loads_passed)]),
             ("colcache_inserts_total", "Inserts and prewarms.", "outcome",
                 &[("cached", self.inserts), ("refused", self.inserts_refused)]),
             ("colcache_evictions_total", "Values taken out of memory to make room.", "", &[("", self.evictions)]),

@@ -8,6 +8,7 @@
 //! arena. Codecs,
 //! loaders and other user code run with none held.
 
+mod allowance;
 mod builder;
 mod disk;
 mod engine;

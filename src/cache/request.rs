@@ -89,8 +89,8 @@ impl Engine {
         let mut note_miss =
             || (!std::mem::replace(&mut missed, true)).then(|| events.note(Event::Misses));
         loop {
-            if let Some(hit) = self.lookup(label) {
-                return Resolved::Found(hit);
+            if let Some(hit) = self.lookup(label.into()) {
+                return Resolved::Found(hit.into());
             }
             let flight = match self.take_turn(label, may_read_disk) {
                 Turn::Retry => continue,
@@ -117,7 +117,7 @@ impl Engine {
                 if caller == Caller::Task { flight.wait_async().await } else { flight.wait() };
             let Some(buffer) = outcome else { continue };
             if flight.purpose == Purpose::Load {
-                events.add(Event::MissBytes, buffer.plain_len());
+                events.add(Event::MissBytes, buffer.weight());
             } else {
                 events.note(Event::DiskHits);
                 events.add(Event::DiskHitBytes, buffer.plain_len());
@@ -176,6 +176,13 @@ impl Leader {
     {
         let value = loaded.map_err(|error| Error::Load(error.into()))?;
         let patience = if caller == Caller::Task { Patience::None } else { Patience::Short };
+        let passed = value.lend().and_then(|loan| self.engine.pass(&self.label, loan, patience));
+        let buffer = passed.map_or_else(|| self.store(value, patience), Ok)?;
+        self.engine.maintenance.events.add(Event::MissBytes, buffer.weight());
+        Ok(self.outcome.insert(buffer).clone())
+    }
+
+    fn store(&self, value: impl Value, patience: Patience) -> Result<ColumnBuffer> {
         let stored = self.engine.store(
             &self.label,
             value.contents()?,
@@ -186,8 +193,7 @@ impl Leader {
         if stored.owed.had_value {
             let _ = self.engine.settle(stored.owed);
         }
-        self.engine.maintenance.events.add(Event::MissBytes, stored.buffer.plain_len());
-        Ok(self.outcome.insert(stored.buffer).clone())
+        Ok(stored.buffer.into())
     }
 
     fn read_disk(mut self, key: &DiskKey) {
@@ -195,7 +201,7 @@ impl Leader {
         let stored = engine.tier().and_then(|tier| {
             tier.read(key, |contents| engine.store(&self.label, contents, occasion))
         });
-        self.outcome = stored.map(|stored| stored.buffer);
+        self.outcome = stored.map(|stored| stored.buffer.into());
     }
 }
 

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 
 use super::policy::{push_tightly, swap_remove_tightly};
-use crate::buffer::ColumnBuffer;
+use crate::buffer::Buffer;
+use crate::memory::{Releasing, Table};
 use crate::sync::{Arc, Ordering};
 
 /// A listed source's slots in both maps, its shortest list of members, and its name's header.
@@ -34,7 +35,7 @@ struct Record {
     /// The name and the version.
     identity: Arc<[u8]>,
     handles: usize,
-    members: Vec<ColumnBuffer>,
+    members: Table<Buffer>,
 }
 
 impl Record {
@@ -67,7 +68,7 @@ impl Sources {
         &self.records[&id].identity
     }
 
-    pub(super) fn any_member(&self, id: SourceId) -> Option<ColumnBuffer> {
+    pub(super) fn any_member(&self, id: SourceId) -> Option<Buffer> {
         self.records.get(&id)?.members.last().cloned()
     }
 
@@ -83,7 +84,7 @@ impl Sources {
         let (id, identity) = (self.next_id, Arc::<[u8]>::from(identity));
         self.next_id = id.wrapping_add(1);
         self.ids.insert(identity.clone(), id);
-        self.records.insert(id, Record { identity, handles: 1, members: Vec::new() });
+        self.records.insert(id, Record { identity, handles: 1, members: Table::new_in(Releasing) });
         id
     }
 
@@ -95,14 +96,14 @@ impl Sources {
         self.update(id, |record| record.handles -= 1);
     }
 
-    pub(super) fn join(&mut self, buffer: ColumnBuffer) {
+    pub(super) fn join(&mut self, buffer: Buffer) {
         self.update(split_label(buffer.label()).0, |record| {
             buffer.notes().place_in_source.store(record.members.len() as u32, Ordering::Relaxed);
             push_tightly(&mut record.members, buffer);
         });
     }
 
-    pub(super) fn leave(&mut self, buffer: &ColumnBuffer) {
+    pub(super) fn leave(&mut self, buffer: &Buffer) {
         self.update(split_label(buffer.label()).0, |record| {
             let place = buffer.notes().place_in_source.load(Ordering::Relaxed);
             swap_remove_tightly(&mut record.members, place as usize);

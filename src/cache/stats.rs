@@ -19,6 +19,7 @@ pub(super) enum Event {
     /// The bytes of all loads and inserts, which drive the policy's clock as hits do.
     OfferedBytes,
     Loads,
+    LoadsPassed,
     LoadsFailed,
     Inserts,
     InsertsRefused,
@@ -61,7 +62,7 @@ pub struct Stats {
     pub entries: usize,
     /// Sources that have an entry or a handle.
     pub sources: usize,
-    /// Bytes of the buffers that are plain, with evicted ones that a handle still holds.
+    /// Bytes of the buffers that are plain, with evicted ones that a reader still holds.
     pub plain_bytes: u64,
     /// The same for the buffers that are compressed.
     pub compressed_bytes: u64,
@@ -81,6 +82,8 @@ pub struct Stats {
     pub miss_bytes: u64,
     /// Loads that gave a value.
     pub loads: u64,
+    /// Those of them whose array was handed back as it was, because it would not have been kept.
+    pub loads_passed: u64,
     /// Loads that failed, panicked or were cancelled.
     pub loads_failed: u64,
     /// Inserts and prewarms that were cached.
@@ -153,6 +156,7 @@ impl Stats {
             hit_bytes: total(Event::HitBytes) + total(Event::DiskHitBytes),
             miss_bytes: total(Event::MissBytes),
             loads: total(Event::Loads),
+            loads_passed: total(Event::LoadsPassed),
             loads_failed: total(Event::LoadsFailed),
             inserts: total(Event::Inserts),
             inserts_refused: total(Event::InsertsRefused),

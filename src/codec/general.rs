@@ -10,7 +10,7 @@ pub(super) const ZSTD_DECOMPRESSION_HEAP: usize = 160 << 10;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Codec {
-    /// Fast. Text in typed columns uses FSST where that is smaller.
+    /// Fast. Text in typed columns uses a vocabulary of tokens where that is smaller.
     #[default]
     Lz4,
     /// Dense, and about a third of the speed.

@@ -103,9 +103,11 @@ pub(crate) fn guess_decode_nanos(plain: &[u8], layout: Layout, codec: Codec) -> 
     )
 }
 
-/// The rates are from `benches/codecs.rs`.
+/// What being plain saves a read, by `benches/codecs.rs`. Vector decoding costs little more than
+/// fetching plain bytes from memory, since its output stays in the CPU's cache.
 fn decode_nanos(plain_len: usize, slow_bytes: usize, codec: Codec) -> usize {
-    plain_len / 32 + slow_bytes / if codec == Codec::Zstd { 1 } else { 4 }
+    const FIXED_NANOS: usize = 400;
+    FIXED_NANOS + plain_len / 128 + slow_bytes / if codec == Codec::Zstd { 1 } else { 4 }
 }
 
 /// A frame whose header has been checked.
@@ -122,7 +124,7 @@ struct Summary {
     encoding: Encoding,
     /// Working space that decoding needs.
     scratch_bytes: usize,
-    /// Bytes that are decoded a few at a time, which is many times slower than by vector.
+    /// The work that is not done by vector, as the bytes of text that take as long.
     slow_bytes: usize,
 }
 
@@ -165,7 +167,7 @@ impl<'a> Frame<'a> {
 
     /// Whether some of it is in a codec that zstd would beat.
     pub(crate) fn has_light_text(&self) -> bool {
-        [Scheme::Fsst, Scheme::Lz4, Scheme::Snappy]
+        [Scheme::Tokens, Scheme::Lz4, Scheme::Snappy]
             .into_iter()
             .any(|scheme| self.encoding().has(scheme))
     }

@@ -113,6 +113,11 @@ impl Arena {
         })
     }
 
+    /// The same for clones, and for no other arena that is alive.
+    pub(super) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(crate) fn budget(&self) -> usize {
         self.0.budget.load(Ordering::Relaxed)
     }

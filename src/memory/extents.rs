@@ -47,6 +47,14 @@ impl Extents {
         Some(taken)
     }
 
+    /// Cuts `len` bytes that start at a multiple of `align`, which is more than a page.
+    pub(super) fn take_aligned(&mut self, len: usize, align: usize) -> Option<Extent> {
+        let &(found_len, start) = self.paged.range((len + align, 0)..).next()?;
+        let taken = Extent { start: start.next_multiple_of(align), len };
+        self.cut(Extent { start, len: found_len }, taken);
+        Some(taken)
+    }
+
     /// Cuts whole pages, at most `limit` bytes of them, from the end of the smallest range that
     /// has any. Large ranges are spared because they can serve any request.
     pub(super) fn take_pages(&mut self, limit: usize) -> Option<Extent> {

@@ -12,6 +12,9 @@ use crate::error::{Error, Result};
 const PROTECTION: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const FLAGS: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
+/// On x86-64, and on Arm with pages of 4 KiB. Elsewhere it is just a step of growth.
+pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 pub(super) fn page_size() -> usize {
     rustix::param::page_size()
 }
@@ -25,7 +28,7 @@ impl Region {
             // SAFETY: With a null hint the kernel picks addresses that nothing else uses.
             unsafe { mm::mmap_anonymous(ptr::null_mut(), len, PROTECTION, FLAGS) }
         })?;
-        // A huge page makes 2 MiB resident for one touched byte, behind the budget's back. A
+        // Left to itself, the kernel would make 2 MiB resident for one touched byte. A
         // kernel built without them refuses the advice, which is as good.
         #[cfg(target_os = "linux")]
         // SAFETY: The range is the mapping just made, and this advice leaves its contents alone.
@@ -58,20 +61,20 @@ impl Drop for Region {
     }
 }
 
-/// Gives whole pages back to the system. The pool calls this only on pages that are free.
+/// Gives whole pages back to the system. Callers own them, and have no more use for their contents.
 pub(super) fn release(pages: Extent) -> Result<()> {
     #[cfg(target_os = "linux")]
     return system_call("madvise", || {
-        // SAFETY: The pages lie in a live region and belong to no block, so nothing refers to
-        // the contents that this discards.
+        // SAFETY: The pages are mapped and the caller's alone, so nothing refers to the contents
+        // that this discards.
         unsafe { mm::madvise(pointer(pages), pages.len, mm::Advice::LinuxDontNeed) }
     });
     // Other systems take advice lazily. Mapping fresh pages over the old ones frees them now.
     #[cfg(not(target_os = "linux"))]
     return system_call("mmap", || {
         let flags = FLAGS | MapFlags::FIXED;
-        // SAFETY: The pages lie in a live region and belong to no block, so nothing refers to
-        // the contents that this discards.
+        // SAFETY: The pages are mapped and the caller's alone, so nothing refers to the contents
+        // that this discards.
         unsafe { mm::mmap_anonymous(pointer(pages), pages.len, PROTECTION, flags) }.map(drop)
     });
 }
@@ -86,6 +89,23 @@ pub(super) fn populate(extent: Extent) {
         // SAFETY: The pages lie in a live region, and this advice leaves their contents alone.
         let _ = unsafe { mm::madvise(pointer(pages), pages.len, mm::Advice::LinuxPopulateWrite) };
     }
+}
+
+/// Faults in a range as huge pages, if the system has them. The whole range must be charged.
+///
+/// They fill several times as fast, and spare reads most misses in the TLB.
+pub(super) fn populate_huge(range: Extent) {
+    // The last advice keeps the kernel from joining the pages again once some have been released,
+    // and lets it merge the range back into its mapping.
+    #[cfg(target_os = "linux")]
+    for advice in
+        [mm::Advice::LinuxHugepage, mm::Advice::LinuxPopulateWrite, mm::Advice::LinuxNoHugepage]
+    {
+        // SAFETY: The pages lie in a live region, and none of this advice changes their contents.
+        let _ = unsafe { mm::madvise(pointer(range), range.len, advice) };
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = range;
 }
 
 fn pointer(extent: Extent) -> *mut c_void {

@@ -6,7 +6,7 @@
 
 use super::Extent;
 use super::extents::Extents;
-use super::pages::{self, Region, page_size};
+use super::pages::{self, HUGE_PAGE_BYTES, Region, page_size};
 use super::slabs::{MAX_SLOT_BYTES, Slabs};
 use crate::error::{Error, Result};
 
@@ -131,6 +131,9 @@ impl Pool {
                 return Ok(Taken { extent, fresh });
             }
             // New pages join the warm ones first, so that blocks pack across page boundaries.
+            if self.grow_by_huge_pages(len) {
+                continue;
+            }
             let page_bytes = len.next_multiple_of(page_size());
             self.make_way(page_bytes + NEW_RECORDS_BYTES, len)?;
             let pages = self.take_cold(page_bytes)?;
@@ -138,6 +141,25 @@ impl Pool {
             self.warm.insert(pages);
             fresh = true;
         }
+    }
+
+    /// Does so only with budget to spare, and once the pool has shown that it is not a small one.
+    fn grow_by_huge_pages(&mut self, len: usize) -> bool {
+        let bytes = len.next_multiple_of(HUGE_PAGE_BYTES);
+        let spare = self.budget.saturating_sub(self.committed());
+        // Faulting in more would hold the lock for long.
+        let suits = self.resident_bytes >= HUGE_PAGE_BYTES
+            && bytes <= 4 * HUGE_PAGE_BYTES
+            && spare >= bytes + HUGE_PAGE_BYTES;
+        let Some(range) = suits.then(|| self.cold.take_aligned(bytes, HUGE_PAGE_BYTES)).flatten()
+        else {
+            return false;
+        };
+        // Under the lock, or another thread might release free pages that this then brings back.
+        pages::populate_huge(range);
+        self.resident_bytes += range.len;
+        self.warm.insert(range);
+        true
     }
 
     fn take_cold(&mut self, len: usize) -> Result<Extent> {
@@ -267,6 +289,7 @@ mod tests {
         for _ in 0..1000 {
             pool.take(4096 + ALIGN).unwrap();
         }
-        assert!(pool.resident_bytes <= pool.block_bytes + 2 * page_size());
+        assert!(pool.stranded() <= 4 * page_size());
+        assert!(pool.resident_bytes <= pool.block_bytes + HUGE_PAGE_BYTES);
     }
 }

@@ -1,4 +1,4 @@
-//! The only place that names locks, atomics, maps and queues.
+//! The only place that names locks, atomics and queues.
 //!
 //! `loom-tests` compiles the crate with `colcache_loom`, which swaps the primitives that carry a
 //! protocol for loom's. Statistics and policy hints decide nothing about correctness, so they stay
@@ -17,11 +17,13 @@ pub(crate) use crossbeam::channel;
 pub(crate) use crossbeam::utils::CachePadded;
 pub(crate) use per_thread::PerThread;
 pub(crate) use primitives::{
-    AtomicI16, AtomicU64, Mutex, MutexGuard, RwLock, Set, Signal, Witness, fence,
+    AtomicI16, AtomicU64, Mutex, MutexGuard, ReadMostly, RwLock, Signal, Witness, fence,
 };
 pub(crate) use tally::Tally;
 
 /// Atomics whose value may be read late or lost in a race without harm.
 pub(crate) mod hint {
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+    pub(crate) use std::sync::atomic::{
+        AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize,
+    };
 }

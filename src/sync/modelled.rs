@@ -1,9 +1,5 @@
 //! Loom's stand-ins for the primitives of `native.rs`.
 
-use std::borrow::Borrow;
-use std::collections::HashSet;
-use std::hash::{BuildHasher, Hash};
-
 pub(crate) use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicI16, AtomicU64, fence};
 
@@ -19,10 +15,6 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().expect(UNPOISONED)
-    }
-
-    pub(crate) fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut().expect(UNPOISONED)
     }
 }
 
@@ -78,34 +70,4 @@ impl Witness {
     }
 }
 
-pub(crate) struct Set<T, S>(Mutex<HashSet<T, S>>);
-
-impl<T: Hash + Eq, S: BuildHasher> Set<T, S> {
-    pub(crate) fn with_hasher(hasher: S) -> Self {
-        Self(Mutex::new(HashSet::with_hasher(hasher)))
-    }
-
-    pub(crate) fn read<Q, R>(&self, key: &Q, read: impl FnOnce(&T) -> R) -> Option<R>
-    where
-        T: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        self.0.lock().get(key).map(read)
-    }
-
-    pub(crate) fn replace(&self, member: T) -> Option<T> {
-        self.0.lock().replace(member)
-    }
-
-    pub(crate) fn take<Q>(&self, key: &Q) -> Option<T>
-    where
-        T: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        self.0.lock().take(key)
-    }
-
-    pub(crate) fn shrink_to_fit(&self) {
-        self.0.lock().shrink_to_fit();
-    }
-}
+pub(crate) type ReadMostly<T> = RwLock<T>;

@@ -1,11 +1,11 @@
 //! The primitives of a normal build. `modelled.rs` mirrors this interface.
 
-use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash};
+use std::ops::{Deref, DerefMut};
+use std::sync::PoisonError;
 pub(crate) use std::sync::atomic::{AtomicI16, AtomicU64, fence};
 use std::time::Duration;
 
-use dashmap::{DashMap, Entry};
+use crossbeam::sync::ShardedLock;
 pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
 
 /// A condition variable.
@@ -44,44 +44,20 @@ impl Witness {
     pub(crate) fn write(&self) {}
 }
 
-/// A concurrent set. No guard escapes it, so none can be held over an await or another call.
-pub(crate) struct Set<T, S>(DashMap<T, (), S>);
+/// A lock whose readers on different threads write to different cache lines.
+pub(crate) struct ReadMostly<T>(ShardedLock<T>);
 
-impl<T: Hash + Eq, S: BuildHasher + Clone> Set<T, S> {
-    pub(crate) fn with_hasher(hasher: S) -> Self {
-        Self(DashMap::with_hasher(hasher))
+impl<T> ReadMostly<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(ShardedLock::new(value))
     }
 
-    /// Runs `read` on the member equal to `key`, under its shard's lock.
     #[inline]
-    pub(crate) fn read<Q, R>(&self, key: &Q, read: impl FnOnce(&T) -> R) -> Option<R>
-    where
-        T: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        self.0.get(key).map(|member| read(member.key()))
+    pub(crate) fn read(&self) -> impl Deref<Target = T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds `member`, and returns the equal one that it displaced.
-    pub(crate) fn replace(&self, member: T) -> Option<T> {
-        match self.0.entry(member) {
-            Entry::Occupied(entry) => Some(entry.replace_entry(()).0),
-            Entry::Vacant(entry) => {
-                entry.insert(());
-                None
-            }
-        }
-    }
-
-    pub(crate) fn take<Q>(&self, key: &Q) -> Option<T>
-    where
-        T: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        self.0.remove(key).map(|(member, ())| member)
-    }
-
-    pub(crate) fn shrink_to_fit(&self) {
-        self.0.shrink_to_fit();
+    pub(crate) fn write(&self) -> impl DerefMut<Target = T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }

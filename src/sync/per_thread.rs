@@ -9,6 +9,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::CachePadded;
 
+/// Loom would explore a lock of each.
+const FIRST: usize = if cfg!(colcache_loom) { 0 } else { 16 };
 const UNASSIGNED: usize = 0;
 const EXITING: usize = usize::MAX;
 
@@ -42,26 +44,42 @@ fn assign_number() -> Option<usize> {
 /// A thread that ends leaves its value to the next one that starts.
 #[derive(Default)]
 pub(crate) struct PerThread<T> {
-    /// Bucket `b` has the values of threads `2^b` to `2^(b+1) - 1`.
-    buckets: [OnceLock<Box<[CachePadded<T>]>>; 32],
+    /// Those of the first threads, which are found with the least work.
+    first: [CachePadded<T>; FIRST],
+    /// Bucket `b` has the values of the `2^b` threads that follow those of the buckets before.
+    buckets: [OnceLock<Box<[CachePadded<T>]>>; 24],
 }
 
 impl<T: Default> PerThread<T> {
     /// The calling thread's value, unless the thread is ending.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn own(&self) -> Option<&T> {
+        match self.first.get(NUMBER.get().wrapping_sub(1)) {
+            Some(value) => Some(value),
+            None => self.find_own(),
+        }
+    }
+
+    #[inline(never)]
+    fn find_own(&self) -> Option<&T> {
         let number = match NUMBER.get() {
             UNASSIGNED => assign_number()?,
             EXITING => return None,
             number => number,
         };
-        let first = 1 << number.ilog2();
-        let bucket = self.buckets[number.ilog2() as usize]
-            .get_or_init(|| (0..first).map(|_| CachePadded::default()).collect());
-        Some(&bucket[number - first])
+        if number <= FIRST {
+            return Some(&self.first[number - 1]);
+        }
+        let (later, bucket) = (number - FIRST, (number - FIRST).ilog2() as usize);
+        let values = self
+            .buckets
+            .get(bucket)?
+            .get_or_init(|| (0..1 << bucket).map(|_| CachePadded::default()).collect());
+        Some(&values[later - values.len()])
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.buckets.iter().filter_map(OnceLock::get).flatten().map(|padded| &**padded)
+        let later = self.buckets.iter().filter_map(OnceLock::get).flatten();
+        self.first.iter().chain(later).map(|padded| &**padded)
     }
 }

@@ -55,7 +55,7 @@ fn strings_pass_the_codec_suite_in_every_layout() {
             }
         }
     }
-    suite.assert_reached(&["dictionary", "fsst", "lz4", "zstd"]);
+    suite.assert_reached(&["dictionary", "tokens", "lz4", "zstd"]);
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn cases() -> Vec<(&'static str, Compression, ArrayRef)> {
             eager(),
             Arc::new(StringArray::from_iter_values((0..500).map(word))),
         ),
-        ("strings-fsst", eager(), Arc::new(LargeStringArray::from_iter_values(prose()))),
+        ("strings-tokens", eager(), Arc::new(LargeStringArray::from_iter_values(prose()))),
         (
             "strings-zstd",
             eager().codec(Codec::Zstd),
@@ -94,7 +94,7 @@ fn stored_buffers_keep_opening() {
         "decimal",
         "delta",
         "dictionary",
-        "fsst",
+        "tokens",
         "lz4",
         "packed",
         "planes",

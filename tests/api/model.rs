@@ -102,7 +102,8 @@ impl Run {
         assert_eq!(stats.entries, entries);
         let handled: usize = self.handles.iter().map(|(_, _, buffer)| buffer.stored_len()).sum();
         assert!(stats.plain_bytes >= plain && stats.compressed_bytes >= compressed);
-        assert!(stored <= plain + compressed + handled as u64);
+        let pinned: usize = self.pins.iter().map(|(_, pin)| pin.len()).sum();
+        assert!(stored <= plain + compressed + (handled + pinned) as u64);
         assert_eq!(memory.retained_bytes == 0, self.pins.is_empty());
 
         let bookkeeping = 400 * (entries + self.handles.len() + self.pins.len())

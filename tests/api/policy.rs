@@ -120,3 +120,86 @@ fn many_threads_in_a_loop_too_large_even_compressed_settle_on_a_stable_part() {
     let (hits, compressions) = [(); 6].map(|()| threaded_pass())[5];
     assert!(hits > 400 && compressions < 300, "{hits} hits, {compressions} compressions");
 }
+
+#[test]
+fn keys_that_come_back_soon_displace_those_that_were_hot_long_ago() {
+    let cache = plain_only(8 * MIB);
+    (0..20).for_each(|_| _ = pass(&cache, 0..220));
+    let rates = [(); 8].map(|()| pass(&cache, 1000..1100));
+    assert!(rates[7] > 0.9, "{rates:?}");
+}
+
+#[cfg(feature = "arrow")]
+mod arrays {
+    use std::io;
+    use std::sync::Arc;
+
+    use colcache::ColumnBuffer;
+    use colcache::arrow_array::{Array, ArrayRef, UInt64Array};
+
+    use super::*;
+
+    /// The buffer, and whether it gives the loader's own memory back.
+    fn load_array(cache: &Cache<u64>, key: u64, bytes: usize) -> (ColumnBuffer, bool) {
+        let array: ArrayRef = Arc::new(UInt64Array::from(column(key, 0, bytes)));
+        let buffer = cache.get_or_load(&key, || io::Result::Ok(&array)).unwrap();
+        let found = buffer.to_arrow().unwrap();
+        assert_eq!(&found, &array);
+        (buffer, found.to_data().ptr_eq(&array.to_data()))
+    }
+
+    fn passed(cache: &Cache<u64>, keys: Range<u64>) -> usize {
+        keys.filter(|&key| load_array(cache, key, CHUNK).1).count()
+    }
+
+    #[test]
+    fn a_scan_without_bursts_is_not_copied_and_is_still_warm_from_its_third_run() {
+        let cache = cache(8 * MIB);
+        assert_eq!(passed(&cache, 0..200), 0);
+        let uncopied = passed(&cache, 200..1000);
+        assert!(uncopied > 600 && cache.stats().loads_passed == uncopied as u64, "{uncopied}");
+        passed(&cache, 0..1000);
+        let before = cache.stats().hits();
+        passed(&cache, 0..1000);
+        assert!(cache.stats().hits() - before >= 990 && cache.stats().heap_fallbacks == 0);
+    }
+
+    #[test]
+    fn one_burst_brings_the_window_back() {
+        let cache = cache(8 * MIB);
+        passed(&cache, 0..1000);
+        let before = cache.stats().loads;
+        (1000..1500).for_each(|key| _ = [key; 2].map(|key| passed(&cache, key..key + 1)));
+        assert_eq!(cache.stats().loads - before, 501);
+    }
+
+    #[test]
+    fn an_uncopied_array_gives_the_same_bytes_and_holds_nothing_afterwards() {
+        let cache = cache(8 * MIB);
+        passed(&cache, 0..1000);
+        let (buffer, uncopied) = load_array(&cache, 1000, CHUNK);
+        let expected = ColumnBuffer::new(buffer.to_arrow().unwrap()).unwrap();
+        assert!(uncopied && cache.peek(&1000).is_none());
+        let pin = buffer.retain().unwrap();
+        assert_eq!(*pin, *expected.retain().unwrap());
+        assert_eq!((buffer.plain_len(), buffer.retain_count()), (pin.len(), 1));
+        assert_eq!(serialize(&buffer), serialize(&expected));
+        drop((pin, buffer));
+        assert_empties(&cache);
+    }
+
+    #[test]
+    fn a_large_load_displaces_nothing_until_it_is_asked_for_again() {
+        let cache = cache(16 * MIB);
+        (0..2).for_each(|_| _ = passed(&cache, 0..470));
+        let before = cache.stats();
+        assert!(load_array(&cache, 1000, 2 * MIB).1);
+        assert_eq!(
+            (cache.stats().entries, cache.stats().plain_bytes),
+            (before.entries, before.plain_bytes)
+        );
+        passed(&cache, 0..470);
+        assert!(!load_array(&cache, 1000, 2 * MIB).1 && cache.peek(&1000).is_some());
+        assert!(load_array(&cache, 1001, 20 * MIB).1 && cache.stats().heap_fallbacks == 0);
+    }
+}

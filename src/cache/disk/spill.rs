@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::queue::{Spill, Stage, Ticket};
 use super::record::{DiskKey, Head, Row, checksum};
 use super::{Paid, QUEUE_SHARE, State, Status, Tier};
-use crate::buffer::{ColumnBuffer, Home, Need, StoredBytes};
+use crate::buffer::{Buffer, Home, Need, StoredBytes};
 use crate::codec::Codec;
 use crate::error::Result;
 use crate::sync::MutexGuard;
@@ -47,7 +47,7 @@ impl State {
 impl Tier {
     /// Queues a value, unless the tier has it already. The ledger's lock must be held, and
     /// [`trim`](Self::trim) must follow once it is released.
-    pub(in crate::cache) fn offer(&self, key: DiskKey, buffer: &ColumnBuffer) {
+    pub(in crate::cache) fn offer(&self, key: DiskKey, buffer: &Buffer) {
         let mut state = self.state.lock();
         if state.status == Status::On
             && state.catalog.find(key.id).is_none()

@@ -4,6 +4,7 @@
 //! cost a hit but never gives a wrong value.
 
 use super::usage::{Tick, Usage};
+use crate::memory::{Releasing, Table};
 
 const WAYS: usize = 16;
 
@@ -15,10 +16,16 @@ struct Slot {
 
 type Bucket = [Slot; WAYS];
 
-#[derive(Default)]
 pub(in crate::cache) struct History {
-    buckets: Vec<Bucket>,
+    buckets: Table<Bucket>,
     occupied: usize,
+    mean_evicted_bytes: usize,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { buckets: Table::new_in(Releasing), occupied: 0, mean_evicted_bytes: 0 }
+    }
 }
 
 impl History {
@@ -26,24 +33,30 @@ impl History {
         size_of_val(&self.buckets[..])
     }
 
-    /// The size to grow to, if it is time. It grows only as keys are evicted, up to 64 slots for
-    /// each value of `mean_bytes` that fits the capacity, or a 64th of the capacity.
-    pub(in crate::cache) fn wanted_bytes(
-        &self,
+    /// Notes the eviction of a value of `bytes`, and doubles if it is time and `pay` grants the new
+    /// size. It grows up to 64 slots for each such value that fits the capacity, or a 64th of that.
+    pub(in crate::cache) fn grow_for(
+        &mut self,
+        bytes: usize,
         capacity: usize,
-        mean_bytes: usize,
-    ) -> Option<usize> {
-        let limit = ((capacity / mean_bytes.max(1)).max(64).saturating_mul(64 * size_of::<Slot>()))
-            .min(capacity / 64);
+        now: Tick,
+        pay: impl FnOnce(usize) -> bool,
+    ) {
+        self.mean_evicted_bytes = (self.mean_evicted_bytes * 63 + bytes) / 64;
+        let values = (capacity / self.mean_evicted_bytes.max(1)).max(64);
+        let limit = values.saturating_mul(64 * size_of::<Slot>()).min(capacity / 64);
         let doubled = (2 * self.bytes()).max(size_of::<Bucket>());
-        (3 * self.occupied >= self.buckets.len() * WAYS && doubled <= limit).then_some(doubled)
+        if 3 * self.occupied >= self.buckets.len() * WAYS && doubled <= limit && pay(doubled) {
+            self.resize(doubled, now);
+        }
     }
 
     pub(in crate::cache) fn resize(&mut self, bytes: usize, now: Tick) {
-        let buckets = vec![Bucket::default(); bytes / size_of::<Bucket>()];
-        let old = std::mem::replace(self, Self { buckets, occupied: 0 });
-        for slot in old.buckets.as_flattened().iter().filter(|slot| slot.usage != Usage::default())
-        {
+        let mut buckets = Table::with_capacity_in(bytes / size_of::<Bucket>(), Releasing);
+        buckets.resize(bytes / size_of::<Bucket>(), Bucket::default());
+        let old = std::mem::replace(&mut self.buckets, buckets);
+        self.occupied = 0;
+        for slot in old.as_flattened().iter().filter(|slot| slot.usage != Usage::default()) {
             self.remember(slot.hash, slot.usage, now);
         }
     }

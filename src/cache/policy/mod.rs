@@ -3,9 +3,12 @@
 //!
 //! Everything enters a small FIFO window. A resident that leaves it is admitted if there is room.
 //! If not, and it has been asked for twice, room is made by compressing. When nothing is left to
-//! compress it must beat the weakest of a sample of the admitted by more than one request. A loop
-//! that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
+//! compress it must beat the weakest of a sample of the admitted: by more than one request, or by
+//! having come back in a quarter of the time for which that one has been idle. A loop that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
 //! repeated passes through the window without encoding or displacing anything.
+//!
+//! The window is there for bursts. While newcomers keep leaving it without a hit, a load that would
+//! do the same need not enter at all.
 
 mod history;
 mod roster;
@@ -15,11 +18,13 @@ pub(super) use history::History;
 use roster::{List, Roster};
 pub(super) use roster::{MAX_RESIDENTS, push_tightly, swap_remove_tightly};
 use usage::WINDOWS_PER_CAPACITY;
-pub(super) use usage::{Clock, TICKS_PER_CAPACITY, Tick, Usage};
+pub(super) use usage::{Clock, Gap, TICKS_PER_CAPACITY, Tick, Usage};
 
 const SAMPLE: usize = 16;
 /// How many residents a sample looks through for ones that no reader holds.
 const MAX_PROBES: usize = 1024;
+/// So many unread newcomers, beyond a window full, show that there are no bursts.
+const UNREAD_STREAK: usize = 64;
 
 /// A cached value, as the policy sees it.
 pub(super) trait Resident: Clone {
@@ -32,6 +37,10 @@ pub(super) trait Resident: Clone {
     fn worth(&self) -> u32;
     /// Whether a reader has it, so that neither evicting nor compressing would free anything.
     fn is_held(&self) -> bool;
+    /// Whether it has been asked for since it came.
+    fn was_hit(&self) -> bool;
+    /// The time between the request that brought it in and the one before.
+    fn gap(&self) -> Gap;
     fn place(&self) -> u32;
     fn set_place(&self, place: u32);
 
@@ -70,11 +79,13 @@ pub(super) struct Demand {
 pub(super) struct Policy<R> {
     roster: Roster<R>,
     random: fastrand::Rng,
+    /// How many newcomers in a row have been evicted without a hit.
+    unread_streak: usize,
 }
 
 impl<R: Resident> Policy<R> {
     pub(super) fn new() -> Self {
-        Self { roster: Roster::new(), random: fastrand::Rng::with_seed(0) }
+        Self { roster: Roster::new(), random: fastrand::Rng::with_seed(0), unread_streak: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -146,21 +157,50 @@ impl<R: Resident> Policy<R> {
             return Some(Step::Compress(plain));
         }
 
-        let frequency = |resident: &R| u32::from(resident.usage().frequency(now));
         let victim = match leaver {
-            Some(leaver) if frequency(&leaver) <= 1 => Some(leaver),
-            Some(leaver) => match self.weakest(now) {
-                Some(weakest) if frequency(&leaver) > frequency(&weakest) + 1 => Some(weakest),
-                _ => Some(leaver),
-            },
+            Some(leaver) => self.beaten_by(leaver.usage(), leaver.gap(), now).or_else(|| {
+                self.unread_streak = if leaver.was_hit() { 0 } else { self.unread_streak + 1 };
+                Some(leaver)
+            }),
             None if !urgent => None,
             // What cannot be compressed for want of space frees the most for each hit that is lost.
             None => self
                 .weakest_plain(now)
-                .or_else(|| self.weakest(now))
+                .or_else(|| self.weakest(Gap::MAX, now))
                 .or_else(|| self.idle_newcomer()),
         };
         victim.map(Step::Evict)
+    }
+
+    /// Whether a load that there is no room for would only pass through the window, unread.
+    /// `before` is its key's usage until this request.
+    pub(super) fn would_pass(&mut self, before: Usage, may_encode: bool, now: Tick) -> bool {
+        let usage = before.touched(now);
+        if usage == before {
+            self.unread_streak = 0;
+        }
+        self.unread_streak > UNREAD_STREAK + self.roster.window_len()
+            && !(usage.is_repeat()
+                && ((may_encode && !self.roster.plain.is_empty())
+                    || self.beaten_by(usage, before.gap(now), now).is_some()))
+    }
+
+    /// The next thing to do for a load that is too large to wait in the window, if it has earned it.
+    pub(super) fn step_for(
+        &mut self,
+        before: Usage,
+        may_encode: bool,
+        now: Tick,
+    ) -> Option<Step<R>> {
+        let usage = Some(before.touched(now)).filter(|usage| usage.is_repeat())?;
+        let compress = may_encode.then(|| self.weakest_plain(now)).flatten().map(Step::Compress);
+        compress.or_else(|| self.beaten_by(usage, before.gap(now), now).map(Step::Evict))
+    }
+
+    /// The admitted resident that a newcomer with this usage displaces, if any.
+    fn beaten_by(&mut self, usage: Usage, gap: Gap, now: Tick) -> Option<R> {
+        let bar = usage.frequency(now).checked_sub(1).filter(|&bar| bar > 0)?;
+        self.weakest(gap, now).filter(|weakest| weakest.usage().strength(gap, now) < bar)
     }
 
     /// The sampled plain resident with the least claim to staying plain.
@@ -177,11 +217,11 @@ impl<R: Resident> Policy<R> {
         }
     }
 
-    fn weakest(&mut self, now: Tick) -> Option<R> {
+    fn weakest(&mut self, gap: Gap, now: Tick) -> Option<R> {
         let Roster { plain, settled, .. } = &self.roster;
         let at = |i: usize| plain.get(i).unwrap_or_else(|| &settled[i - plain.len()]);
         // Ties go by chance. Going by age would pick just what a loop needs next.
-        let rank = |resident: &R| resident.usage().frequency(now);
+        let rank = |resident: &R| resident.usage().strength(gap, now);
         lowest_idle(&mut self.random, plain.len() + settled.len(), at, rank)
     }
 

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use super::Resident;
+use crate::memory::{Releasing, Table};
 
 const POSITION_BITS: u32 = 30;
 const POSITION_MASK: usize = (1 << POSITION_BITS) - 1;
@@ -28,13 +29,14 @@ pub(super) struct Roster<R> {
     window_start: usize,
     window_gaps: usize,
     pub(super) window_bytes: usize,
-    pub(super) plain: Vec<R>,
-    pub(super) settled: Vec<R>,
+    pub(super) plain: Table<R>,
+    pub(super) settled: Table<R>,
 }
 
 impl<R: Resident> Roster<R> {
     pub(super) fn new() -> Self {
-        let (window, plain, settled) = Default::default();
+        let (window, plain, settled) =
+            (VecDeque::new(), Table::new_in(Releasing), Table::new_in(Releasing));
         Self { window, window_start: 0, window_gaps: 0, window_bytes: 0, plain, settled }
     }
 
@@ -118,7 +120,7 @@ impl<R: Resident> Roster<R> {
         admitted.map(Some).chain(window.skip(beyond))
     }
 
-    fn admitted(&mut self, list: List) -> &mut Vec<R> {
+    fn admitted(&mut self, list: List) -> &mut Table<R> {
         if list == List::Plain { &mut self.plain } else { &mut self.settled }
     }
 
@@ -151,14 +153,14 @@ fn place(list: List, position: usize) -> u32 {
 }
 
 /// Grows by an eighth and not by half, because spare capacity is memory under the budget.
-pub(in crate::cache) fn push_tightly<T>(list: &mut Vec<T>, item: T) {
+pub(in crate::cache) fn push_tightly<T>(list: &mut Table<T>, item: T) {
     if list.len() == list.capacity() {
         list.reserve_exact(list.len() / 8 + 4);
     }
     list.push(item);
 }
 
-pub(in crate::cache) fn swap_remove_tightly<T>(list: &mut Vec<T>, position: usize) -> T {
+pub(in crate::cache) fn swap_remove_tightly<T>(list: &mut Table<T>, position: usize) -> T {
     let item = list.swap_remove(position);
     if list.len() + 8 < list.capacity() * 3 / 4 {
         list.shrink_to(list.len() + list.len() / 8);

@@ -9,22 +9,29 @@ const TICKS_PER_WINDOW: u32 = 4;
 pub(in crate::cache) const TICKS_PER_CAPACITY: u64 =
     WINDOWS_PER_CAPACITY as u64 * TICKS_PER_WINDOW as u64;
 const HALF_LIFE_TICKS: u32 = 32 * TICKS_PER_CAPACITY as u32;
+const STALE_GAPS: u32 = 4;
 const TICK_BITS: u32 = 24;
 const FRACTION_BITS: u32 = 16;
 
 /// A time on the [`Clock`].
 pub(in crate::cache) type Tick = u64;
 
+/// The ticks between two requests. The highest value stands for a first request, or a longer time.
+pub(in crate::cache) type Gap = u16;
+
 /// Counts the bytes read, in units that scale with the capacity.
 #[derive(Default)]
 pub(in crate::cache) struct Clock {
     fractional_ticks: CachePadded<AtomicU64>,
     bytes_per_tick: AtomicU64,
+    /// Its logarithm, which is slow to take on some CPUs.
+    shift: AtomicU64,
 }
 
 impl Clock {
     pub(in crate::cache) fn set_capacity(&self, capacity: usize) {
         self.bytes_per_tick.store(capacity as u64 / TICKS_PER_CAPACITY, Ordering::Relaxed);
+        self.shift.store(self.bytes_per_tick().ilog2().into(), Ordering::Relaxed);
     }
 
     #[inline]
@@ -41,11 +48,11 @@ impl Clock {
     /// written only about once a tick.
     #[inline]
     pub(in crate::cache) fn advance(&self, before: u64, bytes: usize) {
-        let bytes_per_tick = self.bytes_per_tick();
-        let shift = bytes_per_tick.ilog2();
+        let shift = self.shift.load(Ordering::Relaxed);
         let quanta = (before.wrapping_add(bytes as u64) >> shift).wrapping_sub(before >> shift);
         if quanta != 0 {
-            let ticks = (u128::from(quanta << shift) << FRACTION_BITS) / u128::from(bytes_per_tick);
+            let ticks =
+                (u128::from(quanta << shift) << FRACTION_BITS) / u128::from(self.bytes_per_tick());
             self.fractional_ticks.fetch_add(ticks as u64, Ordering::Relaxed);
         }
     }
@@ -89,6 +96,18 @@ impl Usage {
             // However long ago the last request was, this one is a repeat.
             Self::new(self.frequency(now).max(1).saturating_add(1), now)
         }
+    }
+
+    /// That of a request made now. The rest of a burst says nothing of when the key comes back.
+    pub(in crate::cache) fn gap(self, now: Tick) -> Gap {
+        let known = self != Self::default() && self.age(now) >= TICKS_PER_WINDOW;
+        known.then(|| self.age(now).try_into().ok()).flatten().unwrap_or(Gap::MAX)
+    }
+
+    /// Its frequency, unless it has been idle for far longer than a rival's `gap`.
+    pub(super) fn strength(self, gap: Gap, now: Tick) -> u8 {
+        let stale = gap < Gap::MAX && self.age(now) / STALE_GAPS > gap.into();
+        if stale { 0 } else { self.frequency(now) }
     }
 
     /// As if it had been asked for at least twice.

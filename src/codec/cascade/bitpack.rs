@@ -15,7 +15,7 @@ use super::simd::vectorized;
 use super::stream::{Decoder, Encoder};
 use crate::error::{Error, Result};
 
-const BLOCK: usize = 1024;
+pub(super) const BLOCK: usize = 1024;
 const LANES: usize = 32;
 const BLOCK_HEADER_BYTES: usize = 9;
 

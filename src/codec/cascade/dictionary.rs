@@ -3,9 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 
 use bytemuck::Pod;
+use fearless_simd::prelude::*;
+use fearless_simd::{u8x16, u8x32, u16x32};
 
 use super::PAGE_ROWS;
 use super::integers;
+use super::runs::Runs;
 use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch};
 use crate::codec::encoding::Scheme;
@@ -66,19 +69,42 @@ pub(super) fn code_bytes(rows: usize, distinct: usize) -> usize {
     rows * distinct.next_power_of_two().ilog2() as usize / 8
 }
 
+/// A page's codes, in the form that they were stored in.
+pub(super) enum Codes<'s> {
+    Rows(&'s [u16]),
+    Runs(Runs<'s, u16>),
+}
+
+impl<'s> Codes<'s> {
+    pub(super) fn into_rows(self, scratch: &mut Scratch<'s>) -> Result<&'s [u16]> {
+        match self {
+            Self::Rows(codes) => Ok(codes),
+            Self::Runs(runs) => {
+                let codes = scratch.take(runs.rows)?;
+                runs.expand(codes);
+                Ok(codes)
+            }
+        }
+    }
+}
+
 /// Reads what `write_codes` wrote after the tag: the count of distinct values, and the codes.
 pub(super) fn read_codes<'s>(
     decoder: &mut Decoder<'_>,
     rows: usize,
     scratch: &mut Scratch<'s>,
-) -> Result<(usize, &'s [u16])> {
+) -> Result<(usize, Codes<'s>)> {
     let distinct = decoder.length_up_to(rows)?;
-    let codes = scratch.take::<u16>(rows)?;
-    integers::decode_codes(decoder, codes, scratch)?;
+    let codes = integers::decode_codes(decoder, rows, scratch)?;
+    let (Codes::Rows(used) | Codes::Runs(Runs { heads: used, .. })) = codes;
+    check_codes(used, distinct).map(|()| (distinct, codes))
+}
+
+pub(super) fn check_codes(codes: &[u16], distinct: usize) -> Result<()> {
     if usize::from(vectorized!(largest(codes))) >= distinct {
         return Err(Error::corrupt("a code lies outside its dictionary"));
     }
-    Ok((distinct, codes))
+    Ok(())
 }
 
 #[inline(always)]
@@ -89,7 +115,11 @@ fn largest(codes: &[u16]) -> u16 {
 /// Looks up each of the codes that `read_codes` checked.
 pub(super) fn gather<T: Pod>(distinct: &[T], codes: &[u16], out: &mut [T]) {
     // A table that a byte cannot overrun needs no bounds checks.
-    if distinct.len() <= SMALL && codes.len() > SMALL {
+    if size_of::<T>() == 1 && distinct.len() <= 16 {
+        let mut table = [0; 16];
+        table[..distinct.len()].copy_from_slice(bytemuck::cast_slice(distinct));
+        vectorized!(simd => shuffle(simd, table, codes, bytemuck::cast_slice_mut(out)));
+    } else if distinct.len() <= SMALL && codes.len() > SMALL {
         let mut table = [T::zeroed(); SMALL];
         table[..distinct.len()].copy_from_slice(distinct);
         vectorized!(map(codes, out, |code| table[usize::from(code as u8)]));
@@ -106,4 +136,17 @@ fn map<T>(codes: &[u16], out: &mut [T], look_up: impl Fn(u16) -> T) {
         out.iter_mut().zip(codes).for_each(|(out, &code)| *out = look_up(code));
     }
     out_tail.iter_mut().zip(code_tail).for_each(|(out, &code)| *out = look_up(code));
+}
+
+/// Looks up 32 bytes at a time, in a table that fits a register.
+#[inline(always)]
+fn shuffle<S: Simd>(simd: S, table: [u8; 16], codes: &[u16], out: &mut [u8]) {
+    let (out_rows, out_tail) = out.as_chunks_mut::<32>();
+    let (code_rows, code_tail) = codes.as_chunks::<32>();
+    let tables = u8x32::block_splat(u8x16::load_array_ref(simd, &table));
+    for (out, codes) in out_rows.iter_mut().zip(code_rows) {
+        let (first, second) = u16x32::load_array_ref(simd, codes).split();
+        tables.swizzle_dyn_within_blocks(first.narrow(second)).store_array(out);
+    }
+    map(code_tail, out_tail, |code| table[usize::from(code) % 16]);
 }

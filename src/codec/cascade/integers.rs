@@ -3,13 +3,17 @@
 //! The transforms nest in that order only, each at most once, so a frame cannot recurse deeply.
 //! Each costs a pass when decoding, and is taken only where it saves a good share of the bytes.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{u8x32, u32x8};
+
 use super::bitpack::{self, Packing};
-use super::dictionary::{self, Dictionary};
+use super::dictionary::{self, Codes, Dictionary};
 use super::lane::Lane;
+use super::runs::Runs;
 use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch};
 use crate::codec::encoding::Scheme;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The outermost transform that a list may still use.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +27,9 @@ enum Outermost {
 
 /// Shorter runs decode slower than the bytes that they save are worth.
 const MIN_MEAN_RUN: usize = 3;
+/// A run, and a row that is looked up or summed, take about as long to decode as this much text.
+const SLOW_BYTES_PER_RUN: usize = 6;
+const SLOW_BYTES_PER_ROW: usize = 2;
 
 pub(super) fn encode_page<T: Lane>(encoder: &mut Encoder<'_>, page: &[T]) {
     encode(encoder, &vectorized!(widen(page)), size_of::<T>());
@@ -49,15 +56,37 @@ pub(super) fn encode_codes(encoder: &mut Encoder<'_>, codes: &[i64]) {
     }
 }
 
-pub(super) fn decode_codes(
+pub(super) fn decode_codes<'s>(
     decoder: &mut Decoder<'_>,
-    out: &mut [u16],
+    rows: usize,
+    scratch: &mut Scratch<'s>,
+) -> Result<Codes<'s>> {
+    if decoder.accept(Scheme::Runs) {
+        return read_runs(Outermost::None, decoder, rows, scratch).map(Codes::Runs);
+    }
+    let codes = scratch.take(rows)?;
+    decode_from(Outermost::None, decoder, codes, scratch).map(|()| Codes::Rows(codes))
+}
+
+/// Decodes values into the sums of `start` and all up to each.
+pub(super) fn decode_sums<T: Lane>(
+    decoder: &mut Decoder<'_>,
+    out: &mut [T],
+    start: i64,
     scratch: &mut Scratch<'_>,
 ) -> Result<()> {
     if decoder.accept(Scheme::Runs) {
-        return decode_runs(Outermost::None, decoder, out, scratch);
+        let runs = read_runs(Outermost::Dictionary, decoder, out.len(), scratch)?;
+        if runs.are_long() {
+            vectorized!(runs.sum_up(out, start));
+            return Ok(());
+        }
+        runs.expand(out);
+    } else {
+        decode(decoder, out, scratch)?;
     }
-    decode_from(Outermost::None, decoder, out, scratch)
+    accumulate(out, start);
+    Ok(())
 }
 
 /// Wide values nearly always fit 64 bits. If not, each of their words is a column of its own.
@@ -117,6 +146,7 @@ fn encode_from(outermost: Outermost, encoder: &mut Encoder<'_>, values: &[i64], 
         && let Some(dictionary) = dictionary_within(bytes * 3 / 4, values, packing.bounds.bits())
     {
         drop(deltas);
+        encoder.summary.slow_bytes += values.len() * SLOW_BYTES_PER_ROW;
         let distinct = dictionary.write_codes(encoder);
         encoder.decoder_takes(distinct.len() * width);
         encode_from(Outermost::Scaled, encoder, &distinct, width);
@@ -130,6 +160,7 @@ fn encode_from(outermost: Outermost, encoder: &mut Encoder<'_>, values: &[i64], 
             values.iter().map(|v| (v.abs_diff(base) / factor).cast_signed()).collect();
         encode_from(Outermost::Delta, encoder, &steps, width);
     } else if use_deltas {
+        encoder.summary.slow_bytes += values.len() * SLOW_BYTES_PER_ROW;
         encoder.scheme(Scheme::Delta);
         encoder.i64(values[0].wrapping_sub(deltas[0]));
         write_leaf(encoder, &deltas, width, &delta_packing);
@@ -171,10 +202,10 @@ fn decode_from<T: Lane>(
             let (count, codes) = dictionary::read_codes(decoder, out.len(), scratch)?;
             let distinct = scratch.take::<T>(count)?;
             decode_from(Outermost::Scaled, decoder, distinct, scratch)?;
-            dictionary::gather(distinct, codes, out);
+            dictionary::gather(distinct, codes.into_rows(scratch)?, out);
         }
         Scheme::Runs if outermost >= Outermost::Runs => {
-            decode_runs(Outermost::Dictionary, decoder, out, scratch)?
+            read_runs(Outermost::Dictionary, decoder, out.len(), scratch)?.expand(out)
         }
         scheme => return Err(scheme.misplaced()),
     }
@@ -216,6 +247,7 @@ fn try_runs(
         lengths.push(run.len() as i64);
     }
     encoder.scheme(Scheme::Runs);
+    encoder.summary.slow_bytes += runs * SLOW_BYTES_PER_RUN;
     encoder.length(runs);
     encoder.decoder_takes(runs * size_of::<u16>());
     encoder.decoder_takes(runs * width);
@@ -224,21 +256,17 @@ fn try_runs(
     true
 }
 
-fn decode_runs<T: Lane>(
+fn read_runs<'s, T: Lane>(
     inner: Outermost,
     decoder: &mut Decoder<'_>,
-    out: &mut [T],
-    scratch: &mut Scratch<'_>,
-) -> Result<()> {
-    let runs = decoder.length_up_to(out.len())?;
+    rows: usize,
+    scratch: &mut Scratch<'s>,
+) -> Result<Runs<'s, T>> {
+    let runs = decoder.length_up_to(rows)?;
     let (lengths, heads) = (scratch.take::<u16>(runs)?, scratch.take::<T>(runs)?);
     decode_from(Outermost::None, decoder, lengths, scratch)?;
     decode_from(inner, decoder, heads, scratch)?;
-    if lengths.iter().map(|&len| u32::from(len)).sum::<u32>() as usize != out.len() {
-        return Err(Error::corrupt("runs do not add up to their page"));
-    }
-    vectorized!(expand_runs(heads, lengths, out));
-    Ok(())
+    Runs::new(heads, lengths, rows)
 }
 
 /// A dictionary, if one would take at most `bytes`.
@@ -291,36 +319,40 @@ fn deltas(values: &[i64]) -> Vec<i64> {
 }
 
 /// Turns each value into the sum of `start` and all up to it.
-pub(super) fn accumulate<T: Lane>(values: &mut [T], start: i64) {
-    let mut sum = start;
-    for value in values {
-        sum = sum.wrapping_add(value.to_i64());
-        *value = T::from_i64(sum);
+fn accumulate<T: Lane>(values: &mut [T], mut start: i64) {
+    let mut rest = values;
+    if size_of::<T>() == size_of::<u32>() {
+        let rows;
+        (rows, rest) = rest.split_at_mut(rest.len() / 16 * 16);
+        start = vectorized!(simd => accumulate_words(simd, bytemuck::cast_slice_mut(rows), start as u32)).into();
     }
+    for value in rest {
+        start = start.wrapping_add(value.to_i64());
+        *value = T::from_i64(start);
+    }
+}
+
+/// String offsets are most of what is summed. Returns the last sum.
+#[inline(always)]
+fn accumulate_words<S: Simd>(simd: S, values: &mut [[u32; 8]], start: u32) -> u32 {
+    let (mut carry, zeros) = (u32x8::splat(simd, start), u32x8::splat(simd, 0));
+    for values in values {
+        let mut sums = u32x8::load_array_ref(simd, values);
+        sums += zeros.slide_within_blocks::<3>(sums);
+        sums += zeros.slide_within_blocks::<2>(sums);
+        let lasts =
+            sums.swizzle_dyn_within_blocks(u32x8::splat(simd, 0x0f0e_0d0c).bitcast::<u8x32<S>>());
+        sums += zeros.slide::<4>(lasts);
+        (sums + carry).store_array(values);
+        // Only this addition waits for the row before.
+        carry += lasts + lasts.slide::<4>(lasts);
+    }
+    carry[0]
 }
 
 #[inline(always)]
 fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
     for value in values {
         *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
-    }
-}
-
-#[inline(always)]
-fn expand_runs<T: Lane>(heads: &[T], lengths: &[u16], out: &mut [T]) {
-    // Overshooting by a fixed stride spares short runs a branch; the next run overwrites it.
-    let stride = (64 / size_of::<T>()).max(8);
-    let mut start = 0;
-    for (&head, &len) in heads.iter().zip(lengths) {
-        let end = start + usize::from(len);
-        if end + stride <= out.len() {
-            while start < end {
-                out[start..][..stride].fill(head);
-                start += stride;
-            }
-        } else {
-            out[start..end].fill(head);
-        }
-        start = end;
     }
 }

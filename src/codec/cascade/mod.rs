@@ -7,14 +7,17 @@
 mod bitpack;
 mod dictionary;
 mod floats;
-mod fsst;
+mod gather;
 mod integers;
 mod lane;
+mod runs;
 mod simd;
 mod stream;
 mod strings;
 mod text;
+mod tokens;
 mod views;
+mod vocabulary;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use stream::{Decoder, Encoder, Scratch};
@@ -22,6 +25,7 @@ use stream::{Decoder, Encoder, Scratch};
 use super::layout::{Image, Kind, Layout, Segment};
 use super::{Codec, Encoding, Grant, Necessity, Reader, Summary};
 use crate::error::{Error, Result};
+use crate::memory::MAX_BUFFER_BYTES;
 
 const PAGE_ROWS: usize = 16_384;
 /// Bounds the heap that encoding a page takes, and the scratch that decoding it does, leaving
@@ -118,16 +122,17 @@ pub(super) fn encode(
     let fields = &mut frame[summary_at..][..SUMMARY_BYTES];
     fields[..2].copy_from_slice(&summary.encoding.0.to_le_bytes());
     fields[2..6].copy_from_slice(&(summary.scratch_bytes as u32).to_le_bytes());
-    fields[6..].copy_from_slice(&(summary.slow_bytes as u32).to_le_bytes());
+    fields[6..].copy_from_slice(&(summary.slow_bytes.min(MAX_BUFFER_BYTES) as u32).to_le_bytes());
     Some(frame)
 }
 
 pub(super) fn read_summary(reader: &mut Reader<'_>, plain_len: usize) -> Result<Summary> {
-    let most_scratch = plain_len + plain_len.min(PAGE_ROWS) * WORKING_BYTES_PER_ROW + 4096;
+    let most_scratch =
+        plain_len + plain_len.min(PAGE_ROWS) * WORKING_BYTES_PER_ROW + tokens::SCRATCH_BYTES + 4096;
     Ok(Summary {
         encoding: Encoding(u16::from_le_bytes(reader.array()?)),
         scratch_bytes: reader.length_up_to(most_scratch)?,
-        slow_bytes: reader.length_up_to(plain_len)?,
+        slow_bytes: reader.length()?,
     })
 }
 
@@ -179,6 +184,7 @@ fn with_text<'a>(image: &Image<'a>) -> impl Iterator<Item = (Segment, Option<Seg
 
 fn encode_values(encoder: &mut Encoder<'_>, kind: Kind, values: &[u8]) {
     if kind == Kind::Bytes {
+        encoder.start_page();
         return text::encode(encoder, values);
     }
     for page in values.chunks(PAGE_ROWS * kind.width()) {
@@ -206,7 +212,7 @@ fn decode_values(
     scratch: &mut [u8],
 ) -> Result<()> {
     if kind == Kind::Bytes {
-        return text::decode(decoder, values);
+        return text::decode(decoder, values, &mut Scratch::new(scratch));
     }
     values.chunks_mut(PAGE_ROWS * kind.width()).try_for_each(|page| {
         let scratch = &mut Scratch::new(scratch);
@@ -246,7 +252,7 @@ fn encode_strings(encoder: &mut Encoder<'_>, kind: Kind, index: &[u8], text: &[u
         (true, _) => views::encode(encoder, cast_slice(index), text),
         (false, _) => {
             encode_values(encoder, kind, index);
-            text::encode(encoder, text);
+            encode_values(encoder, Kind::Bytes, text);
         }
     }
 }
@@ -268,7 +274,7 @@ fn decode_strings(
         (true, _) => views::decode(decoder, cast_slice_mut(index), text, scratch),
         (false, _) => {
             decode_values(decoder, kind, index, scratch)?;
-            text::decode(decoder, text)
+            decode_values(decoder, Kind::Bytes, text, scratch)
         }
     }
 }

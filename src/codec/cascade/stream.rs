@@ -27,7 +27,7 @@ impl Decoder<'_> {
 pub(super) enum Workspace {
     /// Distinct or inline strings, gathered to be compressed together.
     Gathered,
-    FsstTraining,
+    Vocabulary,
 }
 
 pub(super) struct Encoder<'a> {
@@ -74,6 +74,12 @@ impl<'a> Encoder<'a> {
         self.summary.scratch_bytes = self.summary.scratch_bytes.max(self.page_scratch_bytes);
     }
 
+    /// Mirrors a use of [`Scratch::borrow`].
+    pub(super) fn decoder_borrows(&mut self, bytes: usize) {
+        self.summary.scratch_bytes =
+            self.summary.scratch_bytes.max(self.page_scratch_bytes + bytes);
+    }
+
     pub(super) fn scheme(&mut self, scheme: Scheme) {
         self.summary.encoding = self.summary.encoding | scheme.into();
         self.byte(scheme as u8);
@@ -102,6 +108,11 @@ pub(super) struct Scratch<'a>(&'a mut [u8]);
 impl<'a> Scratch<'a> {
     pub(super) fn new(aligned: &'a mut [u8]) -> Self {
         Self(aligned)
+    }
+
+    /// What is left, for a step after which it is free again.
+    pub(super) fn borrow(&mut self) -> Scratch<'_> {
+        Scratch(self.0)
     }
 
     /// `count` values with arbitrary contents.

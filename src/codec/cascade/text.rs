@@ -1,20 +1,21 @@
-//! Runs of bytes inside a column: raw, FSST, or the general codec, whichever is worth its time.
+//! Runs of bytes inside a column: raw, tokens, or the general codec, whichever is worth its time.
 
-use super::fsst;
-use super::stream::{Decoder, Encoder, Workspace};
+use super::stream::{Decoder, Encoder, Scratch, Workspace};
+use super::{tokens, vocabulary};
 use crate::codec::Codec;
 use crate::codec::encoding::Scheme;
 use crate::error::Result;
 
 const MIN_COMPRESSED_BYTES: usize = 64;
-/// Below this, FSST's table and its training cost more than they save.
-const MIN_FSST_BYTES: usize = 16 << 10;
+/// Below this, a vocabulary and its training cost more than they save.
+const MIN_TOKENS_BYTES: usize = 16 << 10;
+const SAMPLE_BYTES: usize = 32 << 10;
 
 pub(super) fn encode(encoder: &mut Encoder<'_>, text: &[u8]) {
     let (start, summary) = (encoder.out.len(), encoder.summary);
     if text.len() >= MIN_COMPRESSED_BYTES {
         encoder.summary.slow_bytes += text.len();
-        if try_fsst(encoder, text) {
+        if try_tokens(encoder, text) {
             return;
         }
         encoder.scheme(if encoder.codec == Codec::Zstd { Scheme::Zstd } else { Scheme::Lz4 });
@@ -33,31 +34,42 @@ pub(super) fn encode(encoder: &mut Encoder<'_>, text: &[u8]) {
     encoder.bytes(text);
 }
 
-/// Writes the text with FSST if that beats LZ4 on a sample, and tells whether it did.
-fn try_fsst(encoder: &mut Encoder<'_>, text: &[u8]) -> bool {
-    if encoder.codec != Codec::Lz4 || text.len() < MIN_FSST_BYTES {
+/// Writes the text as tokens if that beats LZ4 on a sample, and tells whether it did.
+fn try_tokens(encoder: &mut Encoder<'_>, text: &[u8]) -> bool {
+    if encoder.codec != Codec::Lz4 || text.len() < MIN_TOKENS_BYTES {
         return false;
     }
-    let sample = &text[..text.len().min(fsst::PIECE_BYTES)];
+    let sample = &text[..text.len().min(SAMPLE_BYTES)];
     let start = encoder.out.len();
     Codec::Lz4.compress(sample, &mut encoder.out);
     let lz4_bytes = encoder.out.len() - start;
     encoder.out.truncate(start);
-    // Symbols are at most 8 bytes and rarely average 4, so FSST cannot win against long matches.
-    if lz4_bytes * 7 < sample.len() * 2
-        || !encoder.may_use(Workspace::FsstTraining, fsst::TRAINING_HEAP)
-    {
+    // Tokens are too short to win against long matches. Nor do they shrink noise.
+    let hopeless =
+        lz4_bytes * 6 < sample.len() || (lz4_bytes > sample.len() * 7 / 8 && is_noise(sample));
+    if hopeless || !encoder.may_use(Workspace::Vocabulary, vocabulary::TRAINING_HEAP) {
         return false;
     }
-    // FSST decodes faster, so it may be a little larger.
+    // Tokens decode faster, so they may be a little larger.
     let limit = (text.len() * lz4_bytes / sample.len() * 9 / 8).min(text.len() * 7 / 8);
-    fsst::encode(encoder, text, limit)
+    tokens::encode(encoder, text, limit)
 }
 
-pub(super) fn decode(decoder: &mut Decoder<'_>, out: &mut [u8]) -> Result<()> {
+/// Whether most values of a byte turn up early. Hexadecimal text is noise to LZ4, but not by this.
+fn is_noise(sample: &[u8]) -> bool {
+    let mut seen = [false; 256];
+    sample.iter().take(1024).for_each(|&byte| seen[usize::from(byte)] = true);
+    seen.into_iter().filter(|&seen| seen).count() > 224
+}
+
+pub(super) fn decode(
+    decoder: &mut Decoder<'_>,
+    out: &mut [u8],
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
     match decoder.scheme()? {
         Scheme::Raw => decoder.take(out.len()).map(|raw| out.copy_from_slice(raw)),
-        Scheme::Fsst => fsst::decode(decoder, out),
+        Scheme::Tokens => tokens::decode(decoder, out, scratch),
         Scheme::Lz4 => Codec::Lz4.decompress(decoder.sized()?, out),
         Scheme::Zstd => Codec::Zstd.decompress(decoder.sized()?, out),
         scheme => Err(scheme.misplaced()),

@@ -12,6 +12,9 @@ use super::{PAGE_ROWS, integers, text};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
 
+/// Looking a view up, and building one, take about as long as decoding this much text.
+const SLOW_BYTES_PER_LOOKUP: usize = 2;
+const SLOW_BYTES_PER_VIEW: usize = 10;
 const MAX_INLINE: usize = 12;
 const VIEW_BYTES: usize = size_of::<u128>();
 
@@ -44,11 +47,13 @@ pub(super) fn are_canonical(views: &[u128], heap: &[u8]) -> bool {
 }
 
 pub(super) fn encode(encoder: &mut Encoder<'_>, views: &[u128], heap: &[u8]) {
+    encoder.start_page();
     text::encode(encoder, heap);
     for page in views.chunks(PAGE_ROWS) {
         encoder.start_page();
         match Dictionary::build(page.iter().copied(), page.len() * 3 / 4) {
             Some(dictionary) => {
+                encoder.summary.slow_bytes += page.len() * SLOW_BYTES_PER_LOOKUP;
                 let distinct = dictionary.write_codes(encoder);
                 encoder.decoder_takes(distinct.len() * VIEW_BYTES);
                 write_list(encoder, &distinct);
@@ -80,6 +85,7 @@ fn write_list(encoder: &mut Encoder<'_>, views: &[u128]) {
         }
     }
     encoder.scheme(Scheme::Lengths);
+    encoder.summary.slow_bytes += views.len() * SLOW_BYTES_PER_VIEW;
     encoder.length(first_offset);
     encoder.length(jumps.len());
     encoder.length(inline_len);
@@ -97,7 +103,7 @@ pub(super) fn decode(
     heap: &mut [u8],
     scratch: &mut [u8],
 ) -> Result<()> {
-    text::decode(decoder, heap)?;
+    text::decode(decoder, heap, &mut Scratch::new(scratch))?;
     for page in views.chunks_mut(PAGE_ROWS) {
         let scratch = &mut Scratch::new(scratch);
         if decoder.accept(Scheme::Dictionary) {
@@ -106,7 +112,7 @@ pub(super) fn decode(
             decode_list(decoder, distinct, heap, scratch)?;
             // As bytes, a view moves in one vector register and not in two halves.
             let distinct = bytemuck::cast_slice::<_, [u8; VIEW_BYTES]>(distinct);
-            dictionary::gather(distinct, codes, bytemuck::cast_slice_mut(page));
+            dictionary::gather(distinct, codes.into_rows(scratch)?, bytemuck::cast_slice_mut(page));
         } else {
             decode_list(decoder, page, heap, scratch)?;
         }
@@ -136,7 +142,7 @@ fn decode_list(
     let inline = scratch.take::<u8>(inline_len + VIEW_BYTES)?;
     integers::decode(decoder, lengths, scratch)?;
     integers::decode(decoder, jumps, scratch)?;
-    text::decode(decoder, &mut inline[..inline_len])?;
+    text::decode(decoder, &mut inline[..inline_len], scratch)?;
     let damaged = || Error::corrupt("views do not fit their text");
     vectorized!(build(views, lengths, first_offset as u32, jumps, inline, heap)).ok_or_else(damaged)
 }
