@@ -30,7 +30,8 @@
 //! | use buffers without a cache | [`BufferFactory`], [`Arena`] |
 //!
 //! With the default feature `arrow`, any Arrow array is a [`Value`], and `ColumnBuffer::to_arrow`
-//! gives it back with no copy.
+//! gives it back with no copy. `filter` tests its rows against a `Predicate`, and `select` decodes
+//! the chosen ones, both straight from the compressed form.
 
 // `loom-tests` compiles this file too, and has no use for a second set of unit tests.
 #![cfg(not(all(test, colcache_loom)))]
@@ -64,6 +65,8 @@ pub mod records;
 #[cfg(feature = "records")]
 pub mod cdc;
 
+#[cfg(feature = "arrow")]
+pub use arrow::{Literal, Predicate};
 pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fill, Scalar, Value};
 /// The byte buffers of logs, parts and changes.
 pub use bytes;

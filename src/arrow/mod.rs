@@ -4,8 +4,12 @@
 //! note holds its type and then the length and null count of each array in the tree. So a buffer
 //! needs nothing beside it to become an array again, here or after being serialized.
 
+mod encoded;
+mod filter;
 mod pack;
+mod predicate;
 mod rows;
+mod select;
 mod types;
 mod unpack;
 mod views;
@@ -15,6 +19,7 @@ use std::sync::Arc;
 use arrow_array::types::{ArrowDictionaryKeyType, ByteArrayType, ByteViewType, RunEndIndexType};
 use arrow_array::*;
 use arrow_schema::ArrowError;
+pub use predicate::{Literal, Predicate};
 
 use crate::buffer::{ColumnBuffer, Contents, Loan, Origin, ValueSource};
 use crate::error::{Error, Result};

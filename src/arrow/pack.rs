@@ -97,7 +97,7 @@ fn add_array(plan: &mut Plan, array: &dyn Array, rows: &Rows) -> Result<()> {
     Ok(())
 }
 
-fn kind_of(primitive: &DataType) -> Kind {
+pub(super) fn kind_of(primitive: &DataType) -> Kind {
     match (primitive, primitive.primitive_width()) {
         (DataType::Float32, _) => Kind::F32,
         (DataType::Float64, _) => Kind::F64,

@@ -37,6 +37,18 @@ pub(super) fn unpack(buffer: &buffer::Buffer) -> Result<ArrayRef> {
     Ok(array)
 }
 
+/// The array of buffers that were decoded from some rows of a trusted image.
+pub(super) fn picked(
+    data_type: DataType,
+    len: usize,
+    nulls: Option<NullBuffer>,
+    buffers: Vec<Buffer>,
+) -> Result<ArrayRef> {
+    let builder = ArrayData::builder(data_type).len(len).nulls(nulls).buffers(buffers);
+    // SAFETY: `select` passes only whole rows of a valid array, in buffers of that type's layout.
+    unsafe { builder.skip_validation(true) }.build().map(make_array).map_err(Error::corrupt)
+}
+
 /// What is left of an image, in the order in which `pack` wrote it.
 struct Parts<'a, S> {
     owner: &'a Arc<Owner>,

@@ -141,6 +141,23 @@ impl Home {
         mut plain: BlockSpace,
         need: Need,
     ) -> Result<Block> {
+        self.with_scratch(frame, frame.scratch_bytes(), need, |scratch| {
+            frame.decompress(&mut plain, scratch)
+        })?;
+        if plain.is_overflow() {
+            self.note(Count::HeapFallbacks);
+        }
+        Ok(Block::new(plain))
+    }
+
+    /// Reads a frame, with `len` bytes of scratch space.
+    pub(crate) fn with_scratch<T>(
+        &self,
+        frame: &Frame<'_>,
+        len: usize,
+        need: Need,
+        read: impl FnOnce(&mut [u8]) -> Result<T>,
+    ) -> Result<T> {
         // A read succeeds whatever the budget, so the codec's small context is used even unpaid.
         let mut context = self
             .arena
@@ -151,18 +168,12 @@ impl Home {
             let _ =
                 self.with_room(frame.heap_bytes(), need, || context.raise_to(frame.heap_bytes()));
         }
-        match frame.scratch_bytes() {
-            0 => frame.decompress(&mut plain, &mut [])?,
-            len => {
-                let mut scratch: BlockSpace =
-                    self.allocate(len, Lifetime::Brief, need, WhenFull::Overflow)?;
-                frame.decompress(&mut plain, &mut scratch)?;
-            }
+        if len == 0 {
+            return read(&mut []);
         }
-        if plain.is_overflow() {
-            self.note(Count::HeapFallbacks);
-        }
-        Ok(Block::new(plain))
+        let mut scratch: BlockSpace =
+            self.allocate(len, Lifetime::Brief, need, WhenFull::Overflow)?;
+        read(&mut scratch)
     }
 
     /// What the codecs are told that the bytes hold.

@@ -91,7 +91,10 @@ impl Deref for BufferPin {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.block().bytes()
+        match &self.0 {
+            Hold::Stored(pin) => pin.bytes(),
+            _ => self.block().bytes(),
+        }
     }
 }
 

@@ -128,6 +128,11 @@ impl Engine {
         self.index.get(label.into())
     }
 
+    pub(super) fn contains(&self, label: &[u8]) -> bool {
+        self.peek(label).is_some()
+            || self.tier().is_some_and(|tier| tier.may_have(&self.ledger().disk_key(label)))
+    }
+
     /// Looks a key up in memory, and counts a hit.
     #[inline]
     pub(super) fn lookup(&self, label: Label<'_>) -> Option<Buffer> {

@@ -190,6 +190,15 @@ impl<K> Source<K> {
         self.engine().peek(self.label(key).as_slice()).map(Into::into)
     }
 
+    /// Whether the key has a value in memory or on the disk. It reads nothing, and counts as no
+    /// request. A [`get`](Self::get) can still miss, if the value goes or cannot be read.
+    pub fn contains<Q: Key + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.engine().contains(self.label(key).as_slice())
+    }
+
     /// The key's value, from `load` if it is not cached.
     ///
     /// However many ask at once, one loads and the others wait for it. If it fails, panics or is

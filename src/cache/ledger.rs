@@ -40,6 +40,14 @@ impl Resident for Buffer {
         self.compression_state() > 0
     }
 
+    fn is_compressed(&self) -> bool {
+        self.compression_state() == 0
+    }
+
+    fn stored_ratio(&self) -> usize {
+        if self.is_compressed() { self.plain_len() / self.bytes() } else { 1 }
+    }
+
     fn worth(&self) -> u32 {
         self.worth().into()
     }

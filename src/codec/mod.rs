@@ -7,15 +7,24 @@ mod cascade;
 mod encoding;
 mod general;
 mod layout;
+#[cfg(feature = "arrow")]
+mod numbers;
+#[cfg(feature = "arrow")]
+mod pattern;
 mod wire;
 
 pub use encoding::Encoding;
 use encoding::Scheme;
 pub use general::Codec;
-#[cfg(feature = "arrow")]
-pub(crate) use layout::{Image, ImagePlan, Segment};
 pub(crate) use layout::{Kind, Layout};
 pub(crate) use wire::Reader;
+#[cfg(feature = "arrow")]
+pub(crate) use {
+    cascade::Segments,
+    layout::{Image, ImagePlan, Segment},
+    numbers::Ranges,
+    pattern::{Offsets, Pattern, Strings, Views},
+};
 
 use crate::error::{Error, Result};
 

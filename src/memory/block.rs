@@ -56,6 +56,22 @@ impl Block {
         unsafe { self.control().lease.bytes(self.0) }
     }
 
+    /// Whether it has `len` bytes, in no more space than they need.
+    pub(super) fn is_stored_with_len(&self, len: usize) -> bool {
+        let lease = self.control().lease;
+        lease.len() as usize == len && lease.span() == BlockControl::span_for(len)
+    }
+
+    /// # Safety
+    ///
+    /// [`Self::is_stored_with_len`] must hold for `len`.
+    #[inline]
+    pub(super) unsafe fn bytes_of_len(&self, len: usize) -> &[u8] {
+        self.control().witness.read();
+        // SAFETY: As in `bytes`, since this lease has the same length and span as the control's.
+        unsafe { Lease::stored::<BlockControl>(len as u32, false).bytes(self.0) }
+    }
+
     pub(crate) fn is_on_heap(&self) -> bool {
         self.control().lease.is_on_heap()
     }

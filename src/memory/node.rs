@@ -24,7 +24,7 @@ pub(crate) trait Header {
     /// The arena that the node's space was asked of. Having it here saves each node a pointer.
     fn arena(&self) -> Option<&Arena>;
 
-    /// The length of the blocks with which the node is open.
+    /// The length of the blocks with which the node is open. It must never change.
     fn open_len(&self) -> usize;
 
     /// Takes the last block, when the node is freed.
@@ -62,6 +62,7 @@ unsafe impl<H: Header + Send + Sync> Sync for Node<H> {}
 
 impl<H: Header> Node<H> {
     pub(crate) fn new(label: Space<NodeControl<H>>, header: H, block: Block, open: bool) -> Self {
+        assert!(!open || block.is_stored_with_len(header.open_len()));
         let control = label.freeze(|lease, arena| {
             let same_arena = arena.as_ref().map(Arena::id) == header.arena().map(Arena::id);
             assert!(same_arena && lease.lifetime() == Lifetime::Stored, "the lease can be rebuilt");
@@ -180,6 +181,7 @@ impl<H: Header> Locked<'_, H> {
     /// Puts in another block and returns the old one, unless that is pinned through the node.
     pub(crate) fn swap(&mut self, block: Block, open: bool) -> Option<Block> {
         let control = self.node.control();
+        assert!(!open || block.is_stored_with_len(control.header.open_len()));
         if !control.counts.close_if_unpinned() {
             return None;
         }
@@ -208,6 +210,13 @@ impl<H: Header> Deref for Locked<'_, H> {
 pub(crate) struct NodePin<H: Header>(Node<H>);
 
 impl<H: Header> NodePin<H> {
+    /// Unlike the block's own method, this does not wait for the block's far end to be fetched.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: Whoever opened the node checked the block against this length.
+        unsafe { self.block().bytes_of_len(self.0.header().open_len()) }
+    }
+
     #[inline]
     pub(crate) fn block(&self) -> &Block {
         // SAFETY: Only a pin that found the node open is handed out, and `self` is borrowed.

@@ -9,6 +9,14 @@ use colcache::{Arena, BufferPin, Cache, ColumnBuffer, Error, Fetch, Fill, Source
 use crate::support::*;
 
 #[test]
+fn contains_counts_no_request() {
+    let cache = cache(MIB);
+    cache.insert(&1, b"one").unwrap();
+    assert_eq!([1, 2].map(|key| cache.contains(&key)), [true, false]);
+    assert_eq!((cache.stats().hits(), cache.stats().misses), (0, 0));
+}
+
+#[test]
 fn handles_cross_threads() {
     fn shareable<T: Send + Sync + Clone + 'static>() {}
     shareable::<(Cache<std::rc::Rc<str>>, Source<u64>, ColumnBuffer, BufferPin, Arena)>();

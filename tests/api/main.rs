@@ -13,6 +13,8 @@ mod cli;
 mod codecs;
 mod disk;
 #[cfg(feature = "arrow")]
+mod filter;
+#[cfg(feature = "arrow")]
 mod golden;
 mod hazards;
 mod kill;

@@ -43,6 +43,8 @@ enum Case {
     Churn,
     /// A scan from the disk tier, and reopening it
     Disk,
+    /// Predicates and selections on compressed chunks
+    Filter,
     /// Draws, as SVG, the output of `scan --json` that is in the file `--data`
     Chart,
 }

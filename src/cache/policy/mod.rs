@@ -4,7 +4,7 @@
 //! Everything enters a small FIFO window. A resident that leaves it is admitted if there is room.
 //! If not, and it has been asked for twice, room is made by compressing. When nothing is left to
 //! compress it must beat the weakest of a sample of the admitted: by more than one request, or by
-//! having come back in a quarter of the time for which that one has been idle. A loop that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
+//! having come back in a small part of the time for which that one has been idle. A loop that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
 //! repeated passes through the window without encoding or displacing anything.
 //!
 //! The window is there for bursts. While newcomers keep leaving it without a hit, a load that would
@@ -21,6 +21,8 @@ use usage::WINDOWS_PER_CAPACITY;
 pub(super) use usage::{Clock, Gap, TICKS_PER_CAPACITY, Tick, Usage};
 
 const SAMPLE: usize = 16;
+/// How much a newcomer is taken to compress.
+const HOPED_RATIO: usize = 8;
 /// How many residents a sample looks through for ones that no reader holds.
 const MAX_PROBES: usize = 1024;
 /// So many unread newcomers, beyond a window full, show that there are no bursts.
@@ -33,6 +35,9 @@ pub(super) trait Resident: Clone {
     fn bytes(&self) -> usize;
     /// Whether it is plain and might compress.
     fn is_compressible(&self) -> bool;
+    fn is_compressed(&self) -> bool;
+    /// Its plain length for each byte of memory, rounded down.
+    fn stored_ratio(&self) -> usize;
     /// Decoding time saved by being plain, per extra byte, in any unit.
     fn worth(&self) -> u32;
     /// Whether a reader has it, so that neither evicting nor compressing would free anything.
@@ -43,6 +48,14 @@ pub(super) trait Resident: Clone {
     fn gap(&self) -> Gap;
     fn place(&self) -> u32;
     fn set_place(&self, place: u32);
+
+    /// Its claim to staying, against a newcomer that came back after `gap`. Giving way too readily
+    /// costs only copies, unless it has been compressed.
+    fn strength(&self, gap: Gap, now: Tick) -> u8 {
+        let stale_gaps = if self.is_compressed() { 64 } else { 4 };
+        let stale = gap < Gap::MAX && self.usage().age(now) > u32::from(gap) * stale_gaps;
+        if stale { 0 } else { self.usage().frequency(now) }
+    }
 
     /// Its claim to being plain.
     fn plain_rank(&self, now: Tick) -> u32 {
@@ -158,10 +171,7 @@ impl<R: Resident> Policy<R> {
         }
 
         let victim = match leaver {
-            Some(leaver) => self.beaten_by(leaver.usage(), leaver.gap(), now).or_else(|| {
-                self.unread_streak = if leaver.was_hit() { 0 } else { self.unread_streak + 1 };
-                Some(leaver)
-            }),
+            Some(leaver) => Some(self.contest(leaver, demand)),
             None if !urgent => None,
             // What cannot be compressed for want of space frees the most for each hit that is lost.
             None => self
@@ -170,6 +180,24 @@ impl<R: Resident> Policy<R> {
                 .or_else(|| self.idle_newcomer()),
         };
         victim.map(Step::Evict)
+    }
+
+    /// The loser, of a newcomer and the weakest resident.
+    fn contest(&mut self, leaver: R, demand: Demand) -> R {
+        let Some(weakest) = self.beaten_by(leaver.usage(), leaver.gap(), demand.now) else {
+            self.unread_streak = if leaver.was_hit() { 0 } else { self.unread_streak + 1 };
+            return leaver;
+        };
+        // Making room for it plain would evict several, and those who then got their places for
+        // nothing would be encoded only to be evicted.
+        let used = demand.used.saturating_sub(weakest.bytes());
+        if demand.encode != Encode::Never
+            && leaver.is_compressible()
+            && self.has_room(leaver.bytes() / HOPED_RATIO, demand.capacity, used)
+        {
+            self.roster.move_to(List::Plain, &leaver);
+        }
+        weakest
     }
 
     /// Whether a load that there is no room for would only pass through the window, unread.
@@ -200,7 +228,7 @@ impl<R: Resident> Policy<R> {
     /// The admitted resident that a newcomer with this usage displaces, if any.
     fn beaten_by(&mut self, usage: Usage, gap: Gap, now: Tick) -> Option<R> {
         let bar = usage.frequency(now).checked_sub(1).filter(|&bar| bar > 0)?;
-        self.weakest(gap, now).filter(|weakest| weakest.usage().strength(gap, now) < bar)
+        self.weakest(gap, now).filter(|weakest| weakest.strength(gap, now) < bar)
     }
 
     /// The sampled plain resident with the least claim to staying plain.
@@ -221,7 +249,15 @@ impl<R: Resident> Policy<R> {
         let Roster { plain, settled, .. } = &self.roster;
         let at = |i: usize| plain.get(i).unwrap_or_else(|| &settled[i - plain.len()]);
         // Ties go by chance. Going by age would pick just what a loop needs next.
-        let rank = |resident: &R| resident.usage().strength(gap, now);
+        let rank = |resident: &R| {
+            // What compresses well gives more hits for its memory.
+            let ratio = if resident.is_compressible() {
+                HOPED_RATIO
+            } else {
+                resident.stored_ratio().clamp(1, 64)
+            };
+            usize::from(resident.strength(gap, now)) * ratio
+        };
         lowest_idle(&mut self.random, plain.len() + settled.len(), at, rank)
     }
 
@@ -242,12 +278,17 @@ impl<R: Resident> Policy<R> {
         self.roster.window_bytes + incoming > capacity / WINDOWS_PER_CAPACITY
     }
 
+    /// Whether so many more bytes can be admitted, and leave the window its share.
+    fn has_room(&self, bytes: usize, capacity: usize, used: usize) -> bool {
+        used + bytes + capacity / WINDOWS_PER_CAPACITY
+            <= capacity.saturating_add(self.roster.window_bytes)
+    }
+
     /// Moves residents out of a full window for as long as the rest of the cache can take them.
     fn admit_while_room(&mut self, capacity: usize, used: usize, incoming: usize) {
-        let reserved = capacity / WINDOWS_PER_CAPACITY;
         while self.is_window_full(capacity, incoming)
             && let Some(oldest) = self.roster.oldest_newcomer()
-            && used + oldest.bytes() + reserved <= capacity.saturating_add(self.roster.window_bytes)
+            && self.has_room(oldest.bytes(), capacity, used)
         {
             let oldest = oldest.clone();
             self.roster.move_to(

@@ -9,7 +9,6 @@ const TICKS_PER_WINDOW: u32 = 4;
 pub(in crate::cache) const TICKS_PER_CAPACITY: u64 =
     WINDOWS_PER_CAPACITY as u64 * TICKS_PER_WINDOW as u64;
 const HALF_LIFE_TICKS: u32 = 32 * TICKS_PER_CAPACITY as u32;
-const STALE_GAPS: u32 = 4;
 const TICK_BITS: u32 = 24;
 const FRACTION_BITS: u32 = 16;
 
@@ -72,7 +71,7 @@ impl Usage {
     }
 
     #[inline]
-    fn age(self, now: Tick) -> u32 {
+    pub(super) fn age(self, now: Tick) -> u32 {
         // Another thread may have stamped a slightly later time than the `now` that we read.
         const SKEW: u32 = HALF_LIFE_TICKS;
         ((now as u32).wrapping_sub(self.tick()).wrapping_add(SKEW) % (1 << TICK_BITS))
@@ -102,12 +101,6 @@ impl Usage {
     pub(in crate::cache) fn gap(self, now: Tick) -> Gap {
         let known = self != Self::default() && self.age(now) >= TICKS_PER_WINDOW;
         known.then(|| self.age(now).try_into().ok()).flatten().unwrap_or(Gap::MAX)
-    }
-
-    /// Its frequency, unless it has been idle for far longer than a rival's `gap`.
-    pub(super) fn strength(self, gap: Gap, now: Tick) -> u8 {
-        let stale = gap < Gap::MAX && self.age(now) / STALE_GAPS > gap.into();
-        if stale { 0 } else { self.frequency(now) }
     }
 
     /// As if it had been asked for at least twice.

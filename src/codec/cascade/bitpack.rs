@@ -16,11 +16,11 @@ use super::stream::{Decoder, Encoder};
 use crate::error::{Error, Result};
 
 pub(super) const BLOCK: usize = 1024;
-const LANES: usize = 32;
+pub(super) const LANES: usize = 32;
 const BLOCK_HEADER_BYTES: usize = 9;
 
 /// One word of every lane.
-type Words = [[u8; 64]; 2];
+pub(super) type Words = [[u8; 64]; 2];
 
 /// The smallest and largest of some values.
 #[derive(Clone, Copy)]
@@ -118,21 +118,37 @@ fn pack(values: &[i64], base: i64, from_bit: u32, bits: usize, out: &mut Vec<u8>
 }
 
 pub(super) fn decode<T: Lane>(decoder: &mut Decoder<'_>, out: &mut [T]) -> Result<()> {
-    for block in out.chunks_mut(BLOCK) {
+    out.chunks_mut(BLOCK)
+        .try_for_each(|out| PackedBlock::read(decoder, out.len()).map(|block| block.unpack(out)))
+}
+
+pub(super) struct PackedBlock<'a> {
+    pub(super) base: i64,
+    pub(super) bits: usize,
+    pub(super) low: &'a [Words],
+    pub(super) high: &'a [Words],
+}
+
+impl<'a> PackedBlock<'a> {
+    #[inline]
+    pub(super) fn read(decoder: &mut Decoder<'a>, values: usize) -> Result<Self> {
         let bits = usize::from(decoder.byte()?);
         if bits > 64 {
             return Err(Error::corrupt(format!("a bit width of {bits}")));
         }
         let base = decoder.i64()?;
-        let mut plane = |bits| -> Result<&[Words]> {
-            let len = word_count(block.len(), bits) * size_of::<Words>();
-            Ok(bytemuck::cast_slice(decoder.take(len)?))
+        let mut plane = |bits| {
+            decoder.take(word_count(values, bits) * size_of::<Words>()).map(bytemuck::cast_slice)
         };
         let [low_bits, high_bits] = planes(bits);
-        let (low, high) = (plane(low_bits)?, plane(high_bits)?);
-        vectorized!(simd => unpack(simd, low, high, bits, base, block));
+        Ok(Self { base, bits, low: plane(low_bits)?, high: plane(high_bits)? })
     }
-    Ok(())
+
+    /// `out` has as many values as the block.
+    pub(super) fn unpack<T: Lane>(&self, out: &mut [T]) {
+        let Self { base, bits, low, high } = *self;
+        vectorized!(simd => unpack(simd, low, high, bits, base, out));
+    }
 }
 
 /// The compiler does not vectorize this reliably, so it is written in vector types.
@@ -172,7 +188,12 @@ fn unpack<S: Simd, T: Lane>(
 }
 
 #[inline(always)]
-fn unpack_row<S: Simd>(simd: S, words: &[Words], bits: usize, index: usize) -> [u32x16<S>; 2] {
+pub(super) fn unpack_row<S: Simd>(
+    simd: S,
+    words: &[Words],
+    bits: usize,
+    index: usize,
+) -> [u32x16<S>; 2] {
     let first_bit = index * bits;
     // A row within one word reads it twice, and the mask drops what that adds.
     let (first, second) = (&words[first_bit / 32], &words[(first_bit + bits - 1) / 32]);

@@ -76,6 +76,12 @@ pub(super) enum Codes<'s> {
 }
 
 impl<'s> Codes<'s> {
+    /// One for each row, or for each run.
+    pub(super) fn stored(&self) -> &'s [u16] {
+        let (Self::Rows(codes) | Self::Runs(Runs { heads: codes, .. })) = *self;
+        codes
+    }
+
     pub(super) fn into_rows(self, scratch: &mut Scratch<'s>) -> Result<&'s [u16]> {
         match self {
             Self::Rows(codes) => Ok(codes),
@@ -96,8 +102,7 @@ pub(super) fn read_codes<'s>(
 ) -> Result<(usize, Codes<'s>)> {
     let distinct = decoder.length_up_to(rows)?;
     let codes = integers::decode_codes(decoder, rows, scratch)?;
-    let (Codes::Rows(used) | Codes::Runs(Runs { heads: used, .. })) = codes;
-    check_codes(used, distinct).map(|()| (distinct, codes))
+    check_codes(codes.stored(), distinct).map(|()| (distinct, codes))
 }
 
 pub(super) fn check_codes(codes: &[u16], distinct: usize) -> Result<()> {

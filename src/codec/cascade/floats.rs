@@ -46,12 +46,12 @@ macro_rules! floats {
 floats!(f32: i32, f64: i64);
 
 #[inline(always)]
-fn bits<F: Float>(value: F) -> i64 {
+pub(super) fn bits<F: Float>(value: F) -> i64 {
     cast::<F, F::Bits>(value).to_i64()
 }
 
 #[inline(always)]
-fn from_digits<F: Float>(digits: F::Bits, power: f64) -> F {
+pub(super) fn from_digits<F: Float>(digits: F::Bits, power: f64) -> F {
     let whole = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(digits.to_i64())) - ROUNDER;
     F::from_f64(whole / power)
 }
@@ -122,27 +122,44 @@ pub(super) fn decode<F: Float>(
     out: &mut [F],
     scratch: &mut Scratch<'_>,
 ) -> Result<()> {
-    if !decoder.accept(Scheme::Decimal) {
-        return integers::decode::<F::Bits>(decoder, cast_slice_mut(out), scratch);
-    }
-    let places = decoder.byte()?;
-    if places > MAX_DIGITS {
-        return Err(Error::corrupt(format!("{places} decimal places")));
-    }
+    let power = read_power(decoder)?;
     integers::decode::<F::Bits>(decoder, cast_slice_mut(out), scratch)?;
-    vectorized!(divide(out, power_of_ten(places)));
-    for _ in 0..decoder.length_up_to(out.len())? {
+    let Some(power) = power else { return Ok(()) };
+    divide(out, power);
+    read_patches(decoder, out.len(), |row, value| out[row] = value)
+}
+
+/// What the integers that follow are to be divided by, unless they are the floats' own bits.
+pub(super) fn read_power(decoder: &mut Decoder<'_>) -> Result<Option<f64>> {
+    match decoder.accept(Scheme::Decimal).then(|| decoder.byte()).transpose()? {
+        Some(places) if places > MAX_DIGITS => {
+            Err(Error::corrupt(format!("{places} decimal places")))
+        }
+        places => Ok(places.map(power_of_ten)),
+    }
+}
+
+pub(super) fn read_patches<F: Float>(
+    decoder: &mut Decoder<'_>,
+    rows: usize,
+    mut apply: impl FnMut(usize, F),
+) -> Result<()> {
+    for _ in 0..decoder.length_up_to(rows)? {
         let row = usize::from(u16::from_le_bytes(decoder.array()?));
-        let value =
-            out.get_mut(row).ok_or_else(|| Error::corrupt("a patch lies outside its page"))?;
-        *value = bytemuck::pod_read_unaligned(decoder.take(size_of::<F>())?);
+        if row >= rows {
+            return Err(Error::corrupt("a patch lies outside its page"));
+        }
+        apply(row, bytemuck::pod_read_unaligned(decoder.take(size_of::<F>())?));
     }
     Ok(())
 }
 
-#[inline(always)]
-fn divide<F: Float>(digits: &mut [F], power: f64) {
-    for value in digits {
-        *value = from_digits(cast(*value), power);
+pub(super) fn divide<F: Float>(digits: &mut [F], power: f64) {
+    #[inline(always)]
+    fn each<F: Float>(digits: &mut [F], power: f64) {
+        for value in digits {
+            *value = from_digits(cast(*value), power);
+        }
     }
+    vectorized!(each(digits, power));
 }

@@ -66,15 +66,23 @@ impl Distinct<'_> {
             vectorized!(space_evenly(page.ends, page.start as i64, len as i64));
             return Some(());
         }
-        let longest = self.offsets.windows(2).map(|pair| pair[1] - pair[0]).max();
+        let longest = vectorized!(self.longest());
         match (longest, page.text.len() / codes.len().max(1)) {
-            (Some(..=8), _) => self.gather_short::<O, 8>(codes, page),
-            (Some(..=16), _) => self.gather_short::<O, 16>(codes, page),
-            (Some(..=32), _) => self.gather_short::<O, 32>(codes, page),
+            (..=8, _) => self.gather_short::<O, 8>(codes, page),
+            (..=16, _) => self.gather_short::<O, 16>(codes, page),
+            (..=32, _) => self.gather_short::<O, 32>(codes, page),
             (_, ..48) => vectorized!(self.gather_any::<O, 64>(codes, page)),
             (_, ..128) => vectorized!(self.gather_any::<O, 128>(codes, page)),
             _ => vectorized!(self.gather_any::<O, PADDING>(codes, page)),
         }
+    }
+
+    #[inline(always)]
+    fn longest(&self) -> u32 {
+        self.offsets
+            .iter()
+            .zip(&self.offsets[1..])
+            .fold(0, |longest, (from, to)| longest.max(to - from))
     }
 
     #[inline(always)]

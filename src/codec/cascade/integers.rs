@@ -196,7 +196,7 @@ fn decode_from<T: Lane>(
         Scheme::Scaled if outermost >= Outermost::Scaled => {
             let (base, factor) = (decoder.i64()?, decoder.i64()?);
             decode_from(Outermost::Delta, decoder, out, scratch)?;
-            vectorized!(scale(out, base, factor));
+            scale(out, base, factor);
         }
         Scheme::Dictionary if outermost >= Outermost::Dictionary => {
             let (count, codes) = dictionary::read_codes(decoder, out.len(), scratch)?;
@@ -262,11 +262,20 @@ fn read_runs<'s, T: Lane>(
     rows: usize,
     scratch: &mut Scratch<'s>,
 ) -> Result<Runs<'s, T>> {
-    let runs = decoder.length_up_to(rows)?;
-    let (lengths, heads) = (scratch.take::<u16>(runs)?, scratch.take::<T>(runs)?);
-    decode_from(Outermost::None, decoder, lengths, scratch)?;
+    let lengths = read_run_lengths(decoder, rows, scratch)?;
+    let heads = scratch.take::<T>(lengths.len())?;
     decode_from(inner, decoder, heads, scratch)?;
     Runs::new(heads, lengths, rows)
+}
+
+/// Reads what follows the tag of runs, up to their values.
+pub(super) fn read_run_lengths<'s>(
+    decoder: &mut Decoder<'_>,
+    rows: usize,
+    scratch: &mut Scratch<'s>,
+) -> Result<&'s [u16]> {
+    let lengths = scratch.take::<u16>(decoder.length_up_to(rows)?)?;
+    decode_from(Outermost::None, decoder, lengths, scratch).map(|()| &*lengths)
 }
 
 /// A dictionary, if one would take at most `bytes`.
@@ -350,9 +359,12 @@ fn accumulate_words<S: Simd>(simd: S, values: &mut [[u32; 8]], start: u32) -> u3
     carry[0]
 }
 
-#[inline(always)]
-fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
-    for value in values {
-        *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
+pub(super) fn scale<T: Lane>(values: &mut [T], base: i64, factor: i64) {
+    #[inline(always)]
+    fn each<T: Lane>(values: &mut [T], base: i64, factor: i64) {
+        for value in values {
+            *value = T::from_i64(value.to_i64().wrapping_mul(factor).wrapping_add(base));
+        }
     }
+    vectorized!(each(values, base, factor));
 }

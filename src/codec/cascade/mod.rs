@@ -6,12 +6,18 @@
 
 mod bitpack;
 mod dictionary;
+#[cfg(feature = "arrow")]
+mod filter;
 mod floats;
 mod gather;
 mod integers;
 mod lane;
+#[cfg(feature = "arrow")]
+mod pick;
 mod runs;
-mod simd;
+#[cfg(feature = "arrow")]
+mod segments;
+pub(super) mod simd;
 mod stream;
 mod strings;
 mod text;
@@ -20,6 +26,8 @@ mod views;
 mod vocabulary;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+#[cfg(feature = "arrow")]
+pub(crate) use segments::Segments;
 use stream::{Decoder, Encoder, Scratch};
 
 use super::layout::{Image, Kind, Layout, Segment};

@@ -9,7 +9,7 @@ const LONG_RUN: usize = 48;
 
 pub(super) struct Runs<'a, T> {
     pub(super) heads: &'a [T],
-    lengths: &'a [u16],
+    pub(super) lengths: &'a [u16],
     pub(super) rows: usize,
 }
 

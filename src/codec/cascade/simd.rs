@@ -13,10 +13,10 @@ macro_rules! vectorized {
         vectorized!(_simd => $call)
     };
 }
-pub(super) use vectorized;
+pub(in crate::codec) use vectorized;
 
 #[inline]
-pub(super) fn level() -> Level {
+pub(in crate::codec) fn level() -> Level {
     #[cfg(test)]
     if BASELINE_ONLY.get() {
         return Level::baseline();

@@ -18,7 +18,11 @@ impl Decoder<'_> {
 
     /// Consumes the next scheme tag if it is this one.
     pub(super) fn accept(&mut self, scheme: Scheme) -> bool {
-        self.rest().first() == Some(&(scheme as u8)) && self.byte().is_ok()
+        self.is_at(scheme) && self.byte().is_ok()
+    }
+
+    pub(super) fn is_at(&self, scheme: Scheme) -> bool {
+        self.rest().first() == Some(&(scheme as u8))
     }
 }
 

@@ -8,6 +8,7 @@ use super::lane::Lane;
 use super::runs::space_evenly;
 use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch, Workspace};
+use super::text::Parts;
 use super::{PAGE_ROWS, integers, text};
 use crate::codec::encoding::Scheme;
 use crate::error::{Error, Result};
@@ -105,51 +106,63 @@ pub(super) fn decode<O: Lane>(
         let len = decoder.length_up_to(text.len() - start)?;
         let page = Page { ends, text: &mut text[start..][..len], start };
         if decoder.accept(Scheme::Dictionary) {
-            decode_dictionary(decoder, page, scratch)?;
+            let (count, codes) = dictionary::read_codes(decoder, page.ends.len(), scratch)?;
+            let distinct_len = decoder.length_up_to(len)?;
+            read_list(decoder, count, distinct_len, |_| Parts::All, scratch)?
+                .gather(codes, page, scratch)?;
         } else {
-            decode_list(decoder, page, scratch)?;
+            decode_ends(decoder, page.ends, start, len, scratch)?;
+            text::decode(decoder, page.text, scratch)?;
         }
         start += len;
     }
     if start == text.len() { Ok(()) } else { Err(misfit()) }
 }
 
-/// Returns the length of the strings, if all have the same.
-fn decode_list<O: Lane>(
+/// Reads a list up to its text, which has `text_len` bytes from the offset `start` on. Returns the
+/// length of the strings, if all have the same.
+fn decode_ends<O: Lane>(
     decoder: &mut Decoder<'_>,
-    page: Page<'_, O>,
+    ends: &mut [O],
+    start: usize,
+    text_len: usize,
     scratch: &mut Scratch<'_>,
 ) -> Result<Option<usize>> {
     if !decoder.accept(Scheme::Lengths) {
         return Err(decoder.scheme()?.misplaced());
     }
-    let uniform = (decoder.byte()? != 0).then(|| page.text.len() / page.ends.len());
+    let uniform = (decoder.byte()? != 0).then(|| text_len / ends.len());
     match uniform {
-        Some(len) => vectorized!(space_evenly(page.ends, page.start as i64, len as i64)),
-        None => integers::decode_sums(decoder, page.ends, page.start as i64, scratch)?,
+        Some(len) => vectorized!(space_evenly(ends, start as i64, len as i64)),
+        None => integers::decode_sums(decoder, ends, start as i64, scratch)?,
     }
-    if page.ends[page.ends.len() - 1].to_i64() != (page.start + page.text.len()) as i64 {
-        return Err(misfit());
+    if ends[ends.len() - 1].to_i64() == (start + text_len) as i64 {
+        Ok(uniform)
+    } else {
+        Err(misfit())
     }
-    text::decode(decoder, page.text, scratch).map(|()| uniform)
 }
 
-fn decode_dictionary<O: Lane>(
+/// Reads a list of one string or more into the scratch space. `parts` is given its offsets.
+pub(super) fn read_list<'s>(
     decoder: &mut Decoder<'_>,
-    page: Page<'_, O>,
-    scratch: &mut Scratch<'_>,
-) -> Result<()> {
-    let (count, codes) = dictionary::read_codes(decoder, page.ends.len(), scratch)?;
-    let distinct_len = decoder.length_up_to(page.text.len())?;
-    let offsets = scratch.take::<i32>(count + 1)?;
-    let distinct = scratch.take::<u8>(distinct_len + PADDING)?;
+    count: usize,
+    text_len: usize,
+    parts: impl FnOnce(&[u32]) -> Parts,
+    scratch: &mut Scratch<'s>,
+) -> Result<Distinct<'s>> {
+    #[inline(always)]
+    fn are_in_order(offsets: &[i32]) -> bool {
+        offsets.iter().zip(&offsets[1..]).fold(true, |sorted, (a, b)| sorted & (a <= b))
+    }
+    let (offsets, text) =
+        (scratch.take::<i32>(count + 1)?, scratch.take::<u8>(text_len + PADDING)?);
     offsets[0] = 0;
-    let list = Page { ends: &mut offsets[1..], text: &mut distinct[..distinct_len], start: 0 };
-    let uniform = decode_list(decoder, list, scratch)?;
-    if !offsets.is_sorted() {
+    let uniform = decode_ends(decoder, &mut offsets[1..], 0, text_len, scratch)?;
+    if !vectorized!(are_in_order(offsets)) {
         return Err(misfit());
     }
-
-    let distinct = Distinct { offsets: cast_slice_mut(offsets), text: distinct, uniform };
-    distinct.gather(codes, page, scratch)
+    let offsets = cast_slice_mut(offsets);
+    text::decode_parts(decoder, &mut text[..text_len], &parts(offsets), scratch)?;
+    Ok(Distinct { offsets, text, uniform })
 }

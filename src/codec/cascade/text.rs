@@ -1,5 +1,7 @@
 //! Runs of bytes inside a column: raw, tokens, or the general codec, whichever is worth its time.
 
+use std::ops::Range;
+
 use super::stream::{Decoder, Encoder, Scratch, Workspace};
 use super::{tokens, vocabulary};
 use crate::codec::Codec;
@@ -62,16 +64,68 @@ fn is_noise(sample: &[u8]) -> bool {
     seen.into_iter().filter(|&seen| seen).count() > 224
 }
 
+/// The bytes of a text that are needed.
+pub(super) enum Parts {
+    All,
+    /// In order and apart.
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only Arrow selects rows"))]
+    Some(Vec<Range<usize>>),
+}
+
+impl Parts {
+    /// So many parts that they touch most groups of tokens are not worth listing.
+    #[cfg(feature = "arrow")]
+    pub(super) fn of(parts: impl Iterator<Item = Range<usize>>, text_len: usize) -> Self {
+        let most = text_len / 1024;
+        let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).take(most + 1).collect();
+        if parts.len() > most {
+            return Self::All;
+        }
+        parts.sort_unstable_by_key(|part| part.start);
+        parts.dedup_by(|next, kept| {
+            kept.end = if next.start <= kept.end { kept.end.max(next.end) } else { kept.end };
+            next.start <= kept.end
+        });
+        Self::Some(parts)
+    }
+
+    pub(super) fn touch(&self, range: Range<usize>) -> bool {
+        let Self::Some(parts) = self else { return true };
+        parts
+            .get(parts.partition_point(|part| part.end <= range.start))
+            .is_some_and(|part| part.start < range.end)
+    }
+}
+
 pub(super) fn decode(
     decoder: &mut Decoder<'_>,
     out: &mut [u8],
     scratch: &mut Scratch<'_>,
 ) -> Result<()> {
-    match decoder.scheme()? {
-        Scheme::Raw => decoder.take(out.len()).map(|raw| out.copy_from_slice(raw)),
-        Scheme::Tokens => tokens::decode(decoder, out, scratch),
-        Scheme::Lz4 => Codec::Lz4.decompress(decoder.sized()?, out),
-        Scheme::Zstd => Codec::Zstd.decompress(decoder.sized()?, out),
-        scheme => Err(scheme.misplaced()),
+    decode_parts(decoder, out, &Parts::All, scratch)
+}
+
+/// Outside the parts, `out` may be left with anything.
+pub(super) fn decode_parts(
+    decoder: &mut Decoder<'_>,
+    out: &mut [u8],
+    parts: &Parts,
+    scratch: &mut Scratch<'_>,
+) -> Result<()> {
+    let (codec, bytes) = match decoder.scheme()? {
+        Scheme::Tokens => return tokens::decode(decoder, out, |range| parts.touch(range), scratch),
+        Scheme::Raw => (None, decoder.take(out.len())?),
+        Scheme::Lz4 => (Some(Codec::Lz4), decoder.sized()?),
+        Scheme::Zstd => (Some(Codec::Zstd), decoder.sized()?),
+        scheme => return Err(scheme.misplaced()),
+    };
+    match (codec, parts) {
+        (Some(codec), _) if parts.touch(0..out.len()) => codec.decompress(bytes, out)?,
+        (Some(_), _) => {}
+        (None, Parts::All) => out.copy_from_slice(bytes),
+        (None, Parts::Some(parts)) => {
+            parts.iter().for_each(|part| out[part.clone()].copy_from_slice(&bytes[part.clone()]))
+        }
     }
+    Ok(())
 }

@@ -4,7 +4,9 @@
 //! ones that it joins. Each group of codes states the length of its text, so that a part of the text
 //! can be decoded alone.
 
-use super::bitpack::{self, BLOCK, Packing};
+use std::ops::Range;
+
+use super::bitpack::{self, BLOCK, PackedBlock, Packing};
 use super::dictionary::check_codes;
 use super::stream::{Decoder, Encoder, Scratch};
 use super::vocabulary::{BYTE_TOKENS, MAX_TOKEN_BYTES, MAX_TOKENS, Vocabulary};
@@ -52,24 +54,37 @@ pub(super) fn encode(encoder: &mut Encoder<'_>, mut text: &[u8], limit: usize) -
     true
 }
 
+/// Decodes the groups whose range of the text is `wanted`.
 pub(super) fn decode(
     decoder: &mut Decoder<'_>,
-    mut out: &mut [u8],
+    out: &mut [u8],
+    wanted: impl Fn(Range<usize>) -> bool,
     scratch: &mut Scratch<'_>,
 ) -> Result<()> {
-    let table = Table::read(decoder, &mut scratch.borrow())?;
-    let mut codes = [0; BLOCK];
-    while !out.is_empty() {
-        let codes =
-            codes.get_mut(..u16::from_le_bytes(decoder.array()?).into()).ok_or_else(misfit)?;
+    let scratch = &mut scratch.borrow();
+    let pairs = scratch.take::<[u16; 2]>(decoder.length_up_to(MAX_TOKENS - BYTE_TOKENS)?)?;
+    bitpack::decode(decoder, pairs.as_flattened_mut())?;
+    let table = Table::build(if wanted(0..out.len()) { pairs } else { &[] }, scratch)?;
+    let (mut codes, mut at) = ([0; BLOCK], 0);
+    while at < out.len() {
+        let codes = codes
+            .get_mut(..u16::from_le_bytes(decoder.array()?).into())
+            .filter(|codes| !codes.is_empty())
+            .ok_or_else(misfit)?;
         let group_bytes: [u16; BLOCK / GROUP] = bytemuck::cast(decoder.array::<8>()?);
-        bitpack::decode(decoder, codes)?;
-        check_codes(codes, table.count)?;
-        let len = table.expand(codes, out).ok_or_else(misfit)?;
-        if len == 0 || len != group_bytes.into_iter().map(usize::from).sum::<usize>() {
-            return Err(misfit());
+        let block = PackedBlock::read(decoder, codes.len())?;
+        if wanted(at..at + group_bytes.into_iter().map(usize::from).sum::<usize>()) {
+            block.unpack(codes);
+            check_codes(codes, table.count)?;
         }
-        out = &mut out[len..];
+        for (codes, len) in codes.chunks(GROUP).zip(group_bytes.map(usize::from)) {
+            if wanted(at..at + len)
+                && out.get_mut(at..).and_then(|out| table.expand(codes, out)) != Some(len)
+            {
+                return Err(misfit());
+            }
+            at += len;
+        }
     }
     Ok(())
 }
@@ -86,14 +101,12 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn read(decoder: &mut Decoder<'_>, scratch: &mut Scratch<'a>) -> Result<Self> {
-        let pairs = scratch.take::<[u16; 2]>(decoder.length_up_to(MAX_TOKENS - BYTE_TOKENS)?)?;
-        bitpack::decode(decoder, pairs.as_flattened_mut())?;
+    fn build(pairs: &[[u16; 2]], scratch: &mut Scratch<'a>) -> Result<Self> {
         let (words, lengths) =
             (&mut scratch.take::<Words>(1)?[0], &mut scratch.take::<[u8; MAX_TOKENS]>(1)?[0]);
         words.iter_mut().zip(0..=u8::MAX).for_each(|(word, byte)| word[0] = byte);
         lengths[..BYTE_TOKENS].fill(1);
-        for (token, pair) in (BYTE_TOKENS..MAX_TOKENS).zip(&*pairs) {
+        for (token, pair) in (BYTE_TOKENS..MAX_TOKENS).zip(pairs) {
             let [first, second] = pair.map(usize::from);
             if first >= token
                 || second >= token

@@ -26,8 +26,14 @@ fn offset_of(view: u128) -> usize {
     (view >> 96) as usize
 }
 
+/// Where a long string is in the heap.
+#[cfg(feature = "arrow")]
+pub(super) fn place_of(view: u128) -> Option<std::ops::Range<usize>> {
+    (len_of(view) > MAX_INLINE).then(|| offset_of(view)..offset_of(view) + len_of(view))
+}
+
 #[inline(always)]
-fn long_view(len: usize, offset: usize, heap: &[u8]) -> Option<u128> {
+pub(super) fn long_view(len: usize, offset: usize, heap: &[u8]) -> Option<u128> {
     let prefix = u32::from_le_bytes(*heap.get(offset..offset + len)?.first_chunk()?);
     Some(len as u128 | u128::from(prefix) << 32 | (offset as u128) << 96)
 }
@@ -110,9 +116,7 @@ pub(super) fn decode(
             let (count, codes) = dictionary::read_codes(decoder, page.len(), scratch)?;
             let distinct = scratch.take::<u128>(count)?;
             decode_list(decoder, distinct, heap, scratch)?;
-            // As bytes, a view moves in one vector register and not in two halves.
-            let distinct = bytemuck::cast_slice::<_, [u8; VIEW_BYTES]>(distinct);
-            dictionary::gather(distinct, codes.into_rows(scratch)?, bytemuck::cast_slice_mut(page));
+            gather(distinct, codes.into_rows(scratch)?, page);
         } else {
             decode_list(decoder, page, heap, scratch)?;
         }
@@ -120,7 +124,16 @@ pub(super) fn decode(
     Ok(())
 }
 
-fn decode_list(
+pub(super) fn gather(distinct: &[u128], codes: &[u16], out: &mut [u128]) {
+    // As bytes, a view moves in one vector register and not in two halves.
+    dictionary::gather(
+        bytemuck::cast_slice::<_, [u8; VIEW_BYTES]>(distinct),
+        codes,
+        bytemuck::cast_slice_mut(out),
+    );
+}
+
+pub(super) fn decode_list(
     decoder: &mut Decoder<'_>,
     views: &mut [u128],
     heap: &[u8],

@@ -43,6 +43,14 @@ impl Resident for Rc<Entry> {
         false
     }
 
+    fn is_compressed(&self) -> bool {
+        false
+    }
+
+    fn stored_ratio(&self) -> usize {
+        1
+    }
+
     fn worth(&self) -> u32 {
         0
     }

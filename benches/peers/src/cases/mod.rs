@@ -2,6 +2,7 @@
 
 mod churn;
 mod codec;
+mod filter;
 mod hit_ratio;
 mod hot;
 mod reopen;
@@ -75,6 +76,7 @@ pub fn run(options: &Options) -> Result<()> {
             on_table(&[Colcache, LiquidCache, Foyer, FoyerLz4, NoCache], &[5])?;
             run(&[Colcache, Foyer], entries(1_000_000))
         }
+        Case::Filter => filter::run(options, scratch.path()),
         Case::Chart => chart::draw(options),
     }
 }

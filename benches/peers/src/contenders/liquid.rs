@@ -5,10 +5,15 @@
 #[path = "../chunk.rs"]
 mod chunk;
 
+use std::hint::black_box;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arrow::array::{Array, ArrayRef, UInt8Array};
+use arrow::buffer::BooleanBuffer;
+use datafusion_common::ScalarValue;
+use datafusion_expr_common::operator::Operator;
+use datafusion_physical_expr::expressions::{BinaryExpr, Column, Literal};
 use futures_lite::future::block_on;
 use liquid_cache::cache::squeeze_policies::TranscodeEvict;
 use liquid_cache::cache::*;
@@ -106,6 +111,31 @@ impl Transcoder {
 
     pub fn sum(array: &ArrayRef) -> u64 {
         chunk::sum(array)
+    }
+
+    /// The sum of the chosen rows if `check`, and otherwise their count.
+    pub fn select(held: &Transcoded, rows: &BooleanBuffer, check: bool) -> Result<u64> {
+        let picked = match held {
+            Ok(liquid) => liquid.filter(rows),
+            Err(plain) => arrow::compute::filter(plain, &rows.clone().into())?,
+        };
+        Ok(if check { chunk::sum(&picked) } else { black_box(picked).len() as u64 })
+    }
+
+    /// `value <= bound`, where the bound is that row of that chunk.
+    pub fn at_most(&self, id: usize, row: usize) -> Result<Option<LiquidExpr>> {
+        let array = self.load(id)?;
+        let bound = Literal::new(ScalarValue::try_from_array(&array, row)?);
+        let test = BinaryExpr::new(Arc::new(Column::new("c", 0)), Operator::LtEq, Arc::new(bound));
+        Ok(LiquidExpr::try_new(Arc::new(test), array.data_type(), None)
+            .filter(|_| self.encode(id, &array).is_ok()))
+    }
+
+    /// The rows that pass.
+    pub fn count(held: &Transcoded, predicate: &LiquidExpr) -> Result<u64> {
+        let liquid = held.as_ref().ok().context("a chunk was not encoded")?;
+        Ok(liquid.try_eval_predicate(predicate, &BooleanBuffer::new_set(liquid.len())).true_count()
+            as u64)
     }
 }
 

@@ -1,0 +1,294 @@
+//! Turns a file's chunks into batches: filters, decodes the rows that pass, and projects.
+
+use std::sync::Arc;
+use std::{mem, vec};
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{concat_batches, filter, prep_null_mask_filter};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::projection::Projector;
+use datafusion::physical_expr_common::physical_expr::{
+    snapshot_generation, snapshot_physical_expr,
+};
+use datafusion::physical_plan::metrics::Time;
+use futures::stream::{self, BoxStream, StreamExt};
+
+use crate::chunks::{Chunk, FileChunks, GroupChunks, rows_of};
+use crate::external;
+use crate::key::CHUNK_ROWS;
+use crate::prune::Pruner;
+use crate::sieve::{Conjunct, Sieve};
+
+/// What a scan makes of the rows of one file.
+pub(crate) struct Query {
+    /// The columns that are read.
+    pub(crate) schema: SchemaRef,
+    pub(crate) predicate: Option<Arc<dyn PhysicalExpr>>,
+    /// Whether no filter follows the scan.
+    pub(crate) exact: bool,
+    /// The columns that the projector takes, and their schema.
+    pub(crate) inputs: (Vec<usize>, SchemaRef),
+    pub(crate) projector: Projector,
+    pub(crate) output: SchemaRef,
+    pub(crate) batch_size: usize,
+    pub(crate) compute_time: Time,
+}
+
+pub(crate) struct Rows {
+    query: Query,
+    file: Arc<FileChunks>,
+    pruner: Pruner,
+    /// Row groups are struck out as they are begun.
+    plan: ParquetAccessPlan,
+    /// That of the dynamic filters when the plan was last pruned.
+    planned_generation: u64,
+    sieve: Option<(u64, Arc<Sieve>)>,
+    group: Option<Group>,
+    /// Batches that are too small to hand on alone.
+    pending: Vec<RecordBatch>,
+}
+
+struct Group {
+    chunks: GroupChunks,
+    rows: usize,
+    /// The rows that the access plan leaves, unless that is all.
+    planned: Option<BooleanBuffer>,
+    left: vec::IntoIter<usize>,
+}
+
+impl Rows {
+    pub(crate) fn stream(
+        query: Query,
+        file: FileChunks,
+        pruner: Pruner,
+        (plan, planned_generation): (ParquetAccessPlan, u64),
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let rows = Self {
+            query,
+            file: Arc::new(file),
+            pruner,
+            plan,
+            planned_generation,
+            sieve: None,
+            group: None,
+            pending: Vec::new(),
+        };
+        stream::try_unfold(rows, |mut rows| async {
+            Ok(rows.next().await?.map(|batch| (batch, rows)))
+        })
+        .boxed()
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while !self.has_enough() {
+            let Some(mut group) = self.group.take().or_else(|| self.next_group()) else {
+                return (!self.pending.is_empty()).then(|| self.emit()).transpose();
+            };
+            // Even an empty batch is worth giving: it lets the task yield, or be cancelled.
+            let Some(chunk) = group.left.next() else { break };
+            let batch = self.read(&mut group, chunk).await?;
+            self.pending.extend(batch);
+            self.group = Some(group);
+        }
+        self.emit().map(Some)
+    }
+
+    fn has_enough(&self) -> bool {
+        let rows: usize = self.pending.iter().map(RecordBatch::num_rows).sum();
+        // Joining dictionaries could overflow their keys.
+        let joinable = |data_type: &DataType| {
+            !data_type.is_nested() && !matches!(data_type, DataType::Dictionary(..))
+        };
+        let is_joinable =
+            || self.query.inputs.1.fields().iter().all(|field| joinable(field.data_type()));
+        rows > 0 && (rows * 4 >= self.query.batch_size.min(CHUNK_ROWS) || !is_joinable())
+    }
+
+    fn emit(&mut self) -> Result<RecordBatch> {
+        let Query { inputs, projector, output, batch_size, compute_time, .. } = &self.query;
+        let _timer = compute_time.timer();
+        let mut batch = match mem::take(&mut self.pending) {
+            none if none.is_empty() => return Ok(RecordBatch::new_empty(output.clone())),
+            mut one if one.len() == 1 => one.remove(0),
+            many => concat_batches(&inputs.1, &many)?,
+        };
+        if batch.num_rows() > *batch_size {
+            self.pending.push(batch.slice(*batch_size, batch.num_rows() - batch_size));
+            batch = batch.slice(0, *batch_size);
+        }
+        // The table's fields may differ from the file's in their metadata and in allowing nulls.
+        let (_, columns, rows) = projector.project_batch(&batch)?.into_parts();
+        batch_of(output, columns, rows)
+    }
+
+    fn next_group(&mut self) -> Option<Group> {
+        if let Some(predicate) = &self.query.predicate
+            && let generation = snapshot_generation(predicate)
+            && mem::replace(&mut self.planned_generation, generation) != generation
+        {
+            self.pruner.prune_again(&mut self.plan, predicate);
+        }
+        let index = self.plan.row_group_index_iter().next()?;
+        let rows = self.file.footer.metadata().row_group(index).num_rows().max(0) as usize;
+        let planned = match &self.plan.inner()[index] {
+            RowGroupAccess::Selection(selection) => {
+                let mut planned = BooleanBufferBuilder::new(rows);
+                selection.iter().for_each(|run| planned.append_n(run.row_count, !run.skip));
+                planned.resize(rows);
+                Some(planned.finish())
+            }
+            _ => None,
+        };
+        self.plan.skip(index);
+        let is_planned = |&chunk: &usize| {
+            part_of(planned.as_ref(), chunk).is_none_or(|part| part.count_set_bits() > 0)
+        };
+        let wanted: Vec<_> = (0..rows.div_ceil(CHUNK_ROWS)).filter(is_planned).collect();
+        let chunks = GroupChunks::new(self.file.clone(), index, rows, wanted.clone());
+        Some(Group { chunks, rows, planned, left: wanted.into_iter() })
+    }
+
+    /// As the dynamic filters are now.
+    fn sieve(&mut self) -> Result<Arc<Sieve>> {
+        let generation = self.query.predicate.as_ref().map_or(0, snapshot_generation);
+        if let Some((_, sieve)) = self.sieve.as_ref().filter(|(made_at, _)| *made_at == generation)
+        {
+            return Ok(sieve.clone());
+        }
+        let sieve = match self.query.predicate.clone() {
+            Some(predicate) => Sieve::new(
+                &snapshot_physical_expr(predicate)?,
+                &self.query.schema,
+                self.query.exact,
+            )?,
+            None => Sieve::default(),
+        };
+        Ok(self.sieve.insert((generation, Arc::new(sieve))).1.clone())
+    }
+
+    /// The projector's columns for the rows of a chunk that pass, if any do.
+    async fn read(&mut self, group: &mut Group, chunk: usize) -> Result<Option<RecordBatch>> {
+        let (sieve, len) = (self.sieve()?, rows_of(chunk, group.rows).len());
+        let (Query { schema, exact, inputs, compute_time, .. }, metrics) =
+            (&self.query, &self.pruner.metrics);
+        let planned = part_of(group.planned.as_ref(), chunk);
+        let mut passing = Passing::new(len, planned.clone(), schema.fields().len());
+        let planned_count = passing.count;
+        for conjunct in &sieve.0 {
+            if passing.count > 0 {
+                group.chunks.fetch(chunk, &conjunct.columns).await?;
+                let _timers = (compute_time.timer(), metrics.row_pushdown_eval_time.timer());
+                passing.apply(conjunct, &group.chunks)?;
+            }
+        }
+        // The filter that follows would copy the rows again.
+        if !exact && passing.count * 2 > planned_count && passing.count < planned_count {
+            passing = Passing::new(len, planned, schema.fields().len());
+        }
+        if !sieve.0.is_empty() {
+            metrics.pushdown_rows_matched.add(passing.count);
+            metrics.pushdown_rows_pruned.add(planned_count - passing.count);
+        }
+        if passing.count == 0 {
+            return Ok(None);
+        }
+        group.chunks.fetch(chunk, &inputs.0).await?;
+        let _timer = compute_time.timer();
+        passing.batch(&inputs.0, &inputs.1, &group.chunks).map(Some)
+    }
+}
+
+fn part_of(planned: Option<&BooleanBuffer>, chunk: usize) -> Option<BooleanBuffer> {
+    planned.map(|planned| planned.slice(chunk * CHUNK_ROWS, rows_of(chunk, planned.len()).len()))
+}
+
+fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+/// The rows of a chunk that have passed so far, and the columns that have been decoded for them.
+struct Passing {
+    /// Unless that is all.
+    rows: Option<BooleanArray>,
+    count: usize,
+    decoded: Vec<Option<ArrayRef>>,
+}
+
+impl Passing {
+    fn new(len: usize, rows: Option<BooleanBuffer>, columns: usize) -> Self {
+        let count = rows.as_ref().map_or(len, BooleanBuffer::count_set_bits);
+        Self {
+            rows: rows.filter(|_| count < len).map(Into::into),
+            count,
+            decoded: vec![None; columns],
+        }
+    }
+
+    fn apply(&mut self, conjunct: &Conjunct, chunks: &GroupChunks) -> Result<()> {
+        let buffer = |column| {
+            if let Chunk::Buffer(buffer) = chunks.column(column) { Some(buffer) } else { None }
+        };
+        if let Some(native) = &conjunct.native
+            && conjunct.columns.iter().all(|&column| buffer(column).is_some())
+        {
+            let mut rows = native
+                .evaluate(&|column| buffer(column).expect("each was checked"))
+                .map_err(external)?;
+            self.rows.iter().for_each(|before| rows &= before.values());
+            *self = Self::new(rows.len(), Some(rows), self.decoded.len());
+            return Ok(());
+        }
+        let batch = self.batch(&conjunct.columns, &conjunct.schema, chunks)?;
+        let answer = conjunct.expr.evaluate(&batch)?.into_array(self.count)?;
+        let answer = as_boolean_array(&answer)?;
+        let kept =
+            if answer.null_count() > 0 { prep_null_mask_filter(answer) } else { answer.clone() };
+        if kept.true_count() == self.count {
+            return Ok(());
+        }
+        for array in self.decoded.iter_mut().flatten() {
+            *array = filter(array, &kept)?;
+        }
+        self.count = kept.true_count();
+        self.rows = Some(match self.rows.take() {
+            None => kept,
+            Some(before) => {
+                let mut rows = BooleanBufferBuilder::new(before.len());
+                rows.append_n(before.len(), false);
+                before
+                    .values()
+                    .set_indices()
+                    .zip(kept.values())
+                    .for_each(|(row, kept)| rows.set_bit(row, kept));
+                rows.finish().into()
+            }
+        });
+        Ok(())
+    }
+
+    fn batch(
+        &mut self,
+        columns: &[usize],
+        schema: &SchemaRef,
+        chunks: &GroupChunks,
+    ) -> Result<RecordBatch> {
+        let mut decode = |&column: &usize| {
+            let array = self.decoded[column]
+                .take()
+                .map_or_else(|| chunks.column(column).select(self.rows.as_ref()), Ok)?;
+            Ok(self.decoded[column].insert(array).clone())
+        };
+        batch_of(schema, columns.iter().map(&mut decode).collect::<Result<_>>()?, self.count)
+    }
+}

@@ -1,0 +1,169 @@
+//! What a scan reads, skips, shows and leaves behind.
+
+use std::sync::Arc;
+
+use colcache_datafusion::ReclaimingPool;
+use datafusion::execution::memory_pool::{
+    FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool,
+};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use futures::StreamExt;
+use tempfile::TempDir;
+
+use crate::common::register;
+use crate::support::*;
+
+const ROWS: usize = 3 * GROUP_ROWS;
+
+/// Three row groups of three chunks each.
+async fn pair(config: SessionConfig) -> (TempDir, Pair) {
+    let dir = tempfile::tempdir().unwrap();
+    write_with(
+        &dir.path().join("t.parquet"),
+        &table(0, ROWS),
+        properties().set_bloom_filter_enabled(true),
+    );
+    let pair = Pair::on(dir.path(), config).await;
+    (dir, pair)
+}
+
+#[tokio::test]
+async fn enabling_keeps_tables_and_settings_and_a_setting_bypasses() {
+    let (_dir, Pair { stock: session, .. }) =
+        pair(config(false).with_information_schema(true).with_batch_size(1000)).await;
+    let settings = async || {
+        text(
+            &session,
+            "SELECT * FROM information_schema.df_settings WHERE name LIKE 'datafusion%' ORDER BY 1",
+        )
+        .await
+    };
+    let before = (settings().await, session.state().session_id().to_owned());
+    let cache = colcache_datafusion::enable(&session, 64 * MIB).unwrap();
+    assert_eq!((settings().await, session.state().session_id().to_owned()), before);
+
+    rows(&session, "SET colcache.enabled = false").await;
+    rows(&session, "SELECT id FROM t").await;
+    assert_eq!(cache.stats().entries, 0);
+    rows(&session, "SET colcache.enabled = true").await;
+    let sizes: Vec<_> =
+        rows(&session, "SELECT id FROM t").await.iter().map(|batch| batch.num_rows()).collect();
+    assert_eq!(
+        (cache.stats().entries, sizes.iter().sum(), sizes.iter().max()),
+        (9, ROWS, Some(&1000))
+    );
+}
+
+#[tokio::test]
+async fn explain_analyze_shows_each_tier_and_a_warm_scan_reads_nothing() {
+    let (_dir, Pair { cached, cache, .. }) = pair(config(false)).await;
+    let sql = "SELECT sum(id + small) FROM t";
+    assert_eq!(metric(&cached, sql, "colcache_misses").await, "18");
+    assert_eq!(metric(&cached, sql, "colcache_hits_plain").await, "18");
+    assert_eq!(metric(&cached, sql, "bytes_scanned").await, "0");
+    cache.resize(4 * MIB).unwrap();
+    rows(&cached, "SELECT prose, word, price, huge FROM t").await;
+    cache.resize(3 * MIB).unwrap();
+    assert_ne!(metric(&cached, sql, "colcache_hits_compressed").await, "0");
+    assert_eq!(metric(&cached, sql, "colcache_hits_disk").await, "0");
+}
+
+#[tokio::test]
+async fn statistics_pages_bloom_filters_and_limits_spare_loads() {
+    let (_dir, pair) = pair(config(true).with_target_partitions(1)).await;
+    for (sql, chunks) in [
+        ("SELECT id FROM t WHERE id < 0", 0),
+        ("SELECT id FROM t WHERE id = 30000", 1),
+        ("SELECT id FROM t WHERE word = 'beech'", 0),
+        ("SELECT id FROM t LIMIT 10", 1),
+        // The bound that the first row group sets rules out the others.
+        ("SELECT id FROM t ORDER BY id LIMIT 10", 3),
+        // So does the other side of a join.
+        ("SELECT id FROM (VALUES (5), (9)) AS v(n) JOIN t ON n = id", 1),
+    ] {
+        pair.cache.clear().unwrap();
+        pair.agree(sql).await;
+        assert_eq!(pair.cache.stats().entries, chunks, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn later_columns_are_not_touched_where_no_row_passes() {
+    for pushdown in [false, true] {
+        let (_dir, pair) = pair(config(pushdown)).await;
+        pair.agree("SELECT prose, huge FROM t").await;
+        let before = pair.cache.stats().hits();
+        assert_eq!(pair.agree("SELECT huge FROM t WHERE prose LIKE '% 30000 %'").await, 1);
+        assert_eq!(pair.cache.stats().hits() - before, 2 * (9 + 1));
+    }
+}
+
+/// LiquidCache 312.
+#[tokio::test]
+async fn filters_that_skip_whole_chunks_with_a_limit() {
+    for pushdown in [false, true] {
+        let (_dir, pair) = pair(config(pushdown).with_target_partitions(1)).await;
+        for budget in [256 * MIB, 2 * MIB, MIB, 0] {
+            pair.cache.resize(budget).unwrap();
+            for limit in [1, 150, 1000] {
+                let sql = format!(
+                    "SELECT id, prose FROM t WHERE id % 25000 >= 24900 AND small IS NOT NULL LIMIT {limit}"
+                );
+                assert!(pair.agree(&sql).await >= limit.min(150));
+            }
+        }
+    }
+}
+
+/// Spark 24467.
+#[tokio::test]
+async fn a_stream_dropped_after_one_batch_leaves_nothing_retained() {
+    let (_dir, Pair { cached, cache, .. }) = pair(config(true).with_target_partitions(1)).await;
+    for sql in ["SELECT * FROM t", "SELECT * FROM t", "SELECT * FROM t LIMIT 1"] {
+        let mut stream = cached.sql(sql).await.unwrap().execute_stream().await.unwrap();
+        let batch = stream.next().await.unwrap().unwrap();
+        assert!(cache.stats().memory.retained_bytes > 0);
+        drop((batch, stream));
+        assert_eq!(cache.stats().memory.retained_bytes, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_join_that_holds_more_than_the_budget_succeeds() {
+    let (_dir, pair) = pair(config(false)).await;
+    for budget in [0, 100_000, 2 * MIB] {
+        pair.cache.resize(budget).unwrap();
+        pair.agree("SELECT count(a.prose), max(b.prose) FROM t a JOIN t b ON a.id = b.id + 1")
+            .await;
+        assert!(pair.cache.stats().memory.resident_bytes <= budget);
+    }
+}
+
+#[tokio::test]
+async fn queries_take_memory_from_the_cache_and_give_it_back() {
+    let (dir, Pair { cache, stock, .. }) = pair(config(false)).await;
+    let budget = || cache.stats().memory.budget_bytes;
+    let pools: [Arc<dyn MemoryPool>; 2] =
+        [Arc::new(GreedyMemoryPool::new(64 * MIB)), Arc::new(FairSpillPool::new(64 * MIB))];
+    for pool in pools {
+        cache.resize(256 * MIB).unwrap();
+        let pool: Arc<dyn MemoryPool> = Arc::new(ReclaimingPool::new(pool, &cache).unwrap());
+        assert_eq!(budget(), 64 * MIB);
+
+        let reservation = MemoryConsumer::new("query").register(&pool);
+        assert!(reservation.try_grow(65 * MIB).is_err() && budget() == 64 * MIB);
+        reservation.try_grow(40 * MIB).unwrap();
+        assert_eq!(budget(), 16 * MIB);
+        drop(reservation);
+        assert_eq!(budget(), 64 * MIB);
+
+        // The cache starts with all of the pool, and a hash join cannot spill.
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().unwrap();
+        let session = SessionContext::new_with_config_rt(config(false), runtime);
+        cache.enable(&session);
+        register(&session, &[format!("t={}", dir.path().display())]).await.unwrap();
+        let sql = "SELECT count(a.prose) FROM t a JOIN t b ON a.id = b.id + 1";
+        assert_rows(&session, sql, &rows(&stock, sql).await).await;
+    }
+}

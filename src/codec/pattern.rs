@@ -1,0 +1,167 @@
+//! Tests strings, giving a bit for each. They compare as bytes.
+
+use std::cmp::Ordering;
+use std::ops::Bound;
+
+use memchr::memmem::Finder;
+
+pub(crate) enum Pattern<'a> {
+    Range(Bound<&'a [u8]>, Bound<&'a [u8]>),
+    /// In order.
+    Among(Vec<&'a [u8]>),
+    Prefix(&'a [u8]),
+    Contains(&'a Finder<'static>),
+}
+
+/// A list of strings.
+pub(crate) trait Strings {
+    fn count(&self) -> usize;
+    fn bytes(&self, row: usize) -> &[u8];
+
+    /// A string's length and [`head`], which settle most tests.
+    #[inline(always)]
+    fn glance(&self, row: usize) -> (usize, u32) {
+        (self.bytes(row).len(), head(self.bytes(row)))
+    }
+
+    fn set_containing(&self, finder: &Finder<'_>, bits: &mut [u64]) {
+        set_rows(self.count(), bits, |row| finder.find(self.bytes(row)).is_some());
+    }
+}
+
+/// The first four bytes, padded with zeros. Where these differ, they are in their strings' order.
+#[inline(always)]
+fn head(bytes: &[u8]) -> u32 {
+    match bytes.first_chunk() {
+        Some(&four) => u32::from_be_bytes(four),
+        None => bytes.iter().zip([24, 16, 8]).map(|(&byte, shift)| u32::from(byte) << shift).sum(),
+    }
+}
+
+/// Keeps so many bytes of a head.
+#[inline(always)]
+fn head_mask(len: usize) -> u32 {
+    !((u64::from(u32::MAX) >> (8 * len.min(4))) as u32)
+}
+
+/// Offsets, in order, and the text that they index.
+pub(crate) struct Offsets<'a, O>(pub(crate) &'a [O], pub(crate) &'a [u8]);
+
+impl<O: Copy + Into<i64>> Offsets<'_, O> {
+    #[inline(always)]
+    fn at(&self, row: usize) -> usize {
+        self.0[row].into() as usize
+    }
+}
+
+impl<O: Copy + Into<i64>> Strings for Offsets<'_, O> {
+    fn count(&self) -> usize {
+        self.0.len() - 1
+    }
+
+    #[inline(always)]
+    fn bytes(&self, row: usize) -> &[u8] {
+        &self.1[self.at(row)..self.at(row + 1)]
+    }
+
+    #[inline(always)]
+    fn glance(&self, row: usize) -> (usize, u32) {
+        let len = self.at(row + 1) - self.at(row);
+        (len, head(&self.1[self.at(row)..]) & head_mask(len))
+    }
+
+    /// One search runs through all the strings, since starting one costs more than a short string.
+    fn set_containing(&self, finder: &Finder<'_>, bits: &mut [u64]) {
+        let (mut row, text) = (0, &self.1[..self.at(self.count())]);
+        while row < self.count()
+            && let Some(distance) = finder.find(&text[self.at(row)..])
+        {
+            let end = self.at(row) + distance + finder.needle().len();
+            // If this match runs over the end of its string, so do all later ones that start there.
+            while self.at(row + 1) < (end + 1 - finder.needle().len()).min(end) {
+                row += 1;
+            }
+            bits[row / 64] |= u64::from(end <= self.at(row + 1)) << (row % 64);
+            row += 1;
+        }
+    }
+}
+
+/// Arrow's views, and the buffers that hold their longer strings.
+pub(crate) struct Views<'a, B>(pub(crate) &'a [u128], pub(crate) &'a [B]);
+
+impl<B: std::ops::Deref<Target = [u8]>> Strings for Views<'_, B> {
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    fn bytes(&self, row: usize) -> &[u8] {
+        match bytemuck::cast::<_, [u32; 4]>(self.0[row]) {
+            [len @ ..=12, _, _, _] => &bytemuck::bytes_of(&self.0[row])[4..][..len as usize],
+            [len, _, buffer, offset] => &self.1[buffer as usize][offset as usize..][..len as usize],
+        }
+    }
+
+    #[inline(always)]
+    fn glance(&self, row: usize) -> (usize, u32) {
+        (self.0[row] as u32 as usize, ((self.0[row] >> 32) as u32).swap_bytes())
+    }
+}
+
+impl Pattern<'_> {
+    /// Sets the bits of the strings that match.
+    pub(crate) fn test(&self, strings: &impl Strings, bits: &mut [u64]) {
+        let count = strings.count();
+        match self {
+            Self::Range(low, high) => {
+                let side = |bound: Bound<&[u8]>, inside: Ordering, bits: &mut [u64]| {
+                    let (Bound::Included(limit) | Bound::Excluded(limit)) = bound else {
+                        return bits.fill(u64::MAX);
+                    };
+                    let (limit_head, included) = (head(limit), matches!(bound, Bound::Included(_)));
+                    set_rows(count, bits, |row| {
+                        let order = match strings.glance(row).1 {
+                            head if head == limit_head => strings.bytes(row).cmp(limit),
+                            head => head.cmp(&limit_head),
+                        };
+                        (order == inside) | (included & order.is_eq())
+                    });
+                };
+                let mut below_high = vec![0; bits.len()];
+                side(*low, Ordering::Greater, bits);
+                side(*high, Ordering::Less, &mut below_high);
+                bits.iter_mut().zip(below_high).for_each(|(word, other)| *word &= other);
+            }
+            Self::Among(members) if members.len() > 4 => {
+                set_rows(count, bits, |row| members.binary_search(&strings.bytes(row)).is_ok());
+            }
+            Self::Among(members) => {
+                for &member in members {
+                    let glance = (member.len(), head(member));
+                    set_rows(count, bits, |row| {
+                        strings.glance(row) == glance
+                            && (member.len() <= 4 || strings.bytes(row) == member)
+                    });
+                }
+            }
+            Self::Prefix(prefix) => {
+                let (mask, prefix_head) = (head_mask(prefix.len()), head(prefix));
+                set_rows(count, bits, |row| {
+                    let (len, head) = strings.glance(row);
+                    (len >= prefix.len()) & (head & mask == prefix_head)
+                        && (prefix.len() <= 4 || strings.bytes(row).starts_with(prefix))
+                });
+            }
+            Self::Contains(finder) => strings.set_containing(finder, bits),
+        }
+    }
+}
+
+#[inline(always)]
+fn set_rows(count: usize, bits: &mut [u64], holds: impl Fn(usize) -> bool) {
+    for (word, first) in bits.iter_mut().zip((0..count).step_by(64)) {
+        *word |= (0..(count - first).min(64))
+            .fold(0, |word, bit| word | u64::from(holds(first + bit)) << bit);
+    }
+}
