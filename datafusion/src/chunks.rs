@@ -92,7 +92,7 @@ struct Reader {
     columns: Vec<usize>,
     /// Those that are yet to come, a batch for each.
     chunks: VecDeque<usize>,
-    batches: ParquetRecordBatchStream<Box<dyn AsyncFileReader + Send>>,
+    batches: ParquetRecordBatchStream<Box<dyn AsyncFileReader>>,
 }
 
 impl GroupChunks {
@@ -145,7 +145,7 @@ impl GroupChunks {
         })
     }
 
-    async fn find(&self, column: usize) -> Option<ColumnBuffer> {
+    async fn find(&mut self, column: usize) -> Option<ColumnBuffer> {
         let (FileChunks { source, counts, .. }, key) =
             (&*self.file, self.key(self.current.0, column));
         let in_memory = source.peek(&key).is_some();

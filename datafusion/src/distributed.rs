@@ -23,7 +23,7 @@ use url::Url;
 use crate::session::{ScanCache, Settings, is_enabled};
 
 /// Marks a scan that has only its worker's own files. Of what a plan carries to a worker, the
-/// metadata for writing Parquet is the one free-form part, and a scan has no other use for it.
+/// name for writing Parquet under is a free-form part, and a scan has no other use for it.
 const OWN_FILES: &str = "colcache.own_files";
 
 /// Makes a coordinator's sessions send each Parquet file to the same worker every time.
@@ -41,7 +41,7 @@ pub fn worker(builder: SessionStateBuilder, cache: &ScanCache) -> SessionStateBu
     builder.with_distributed_worker_plan_rewrite_handler(
         move |event: WorkerPlanRewriteEvent<'_>| {
             let is_own = |source: &ParquetSource| {
-                source.table_parquet_options().key_value_metadata.contains_key(OWN_FILES)
+                source.table_parquet_options().global.created_by == OWN_FILES
             };
             cache.wrap_scans(event.plan, is_own).map(WorkerPlanRewriteEventResponse::new)
         },
@@ -80,7 +80,7 @@ fn split_by_owner(event: ScaleUpLeafNodeEvent<'_>) -> Option<Result<ScaleUpLeafN
             .max_by_key(|worker| XxHash3_64::oneshot_with_seed(seed, worker.as_str().as_bytes()))
     };
     let mut options = source.table_parquet_options().clone();
-    options.key_value_metadata.insert(OWN_FILES.into(), Some(String::new()));
+    options.global.created_by = OWN_FILES.into();
     let marked = Arc::new(source.clone().with_table_parquet_options(options));
     // Each task keeps every group, so what is in order within one stays so.
     let task = |worker: &Url| {

@@ -126,7 +126,7 @@ impl Scan {
         let (scan, bytes) = (self.clone(), file.clone());
         let hint = file.metadata_size_hint.or(self.options.metadata_size_hint);
         let connect: Connect = Arc::new(move || {
-            scan.readers.create_reader(scan.partition, bytes.clone(), hint, &scan.metrics)
+            Ok(scan.readers.create_reader(scan.partition, bytes.clone(), hint, &scan.metrics)?)
         });
         let timer = metrics.metadata_load_time.timer();
         let footer = self.footer(&file, &connect).await?;

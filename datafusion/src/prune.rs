@@ -20,7 +20,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
 /// Opens the file's bytes.
-pub(crate) type Connect = Arc<dyn Fn() -> Result<Box<dyn AsyncFileReader + Send>> + Send + Sync>;
+pub(crate) type Connect = Arc<dyn Fn() -> Result<Box<dyn AsyncFileReader>> + Send + Sync>;
 
 pub(crate) struct Pruner {
     /// With the types that the columns are decoded as.

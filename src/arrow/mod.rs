@@ -16,9 +16,10 @@ mod views;
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::types::{ArrowDictionaryKeyType, ByteArrayType, ByteViewType, RunEndIndexType};
 use arrow_array::*;
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, DataType};
 pub use predicate::{Literal, Predicate};
 
 use crate::buffer::{ColumnBuffer, Contents, Loan, Origin, ValueSource};
@@ -51,9 +52,20 @@ fn contents<'a>(array: &dyn Array) -> Result<Contents<'a>> {
 }
 
 fn lend(array: &dyn Array) -> Option<Loan> {
-    // What would be refused as a copy is refused all the same.
-    types::write(&mut Vec::new(), array.data_type(), 0).ok()?;
-    let bytes = array.to_data().get_slice_memory_size().ok()?;
+    use DataType::*;
+    // Planning views would hash their text.
+    fn of_views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
+        let held = array.data_buffers().iter().map(|buffer| buffer.len()).sum();
+        array.views().inner().len() + array.total_buffer_bytes_used().min(held)
+    }
+    // What would be refused as a copy is not lent, and so is refused all the same.
+    let bytes = match array.data_type() {
+        Utf8View => of_views(array.as_string_view()),
+        BinaryView => of_views(array.as_binary_view()),
+        Utf8 | Binary => array.to_data().get_slice_memory_size().ok()?,
+        flat if flat.is_numeric() => flat.primitive_width()? * array.len(),
+        _ => pack::plan(array).ok()?.len(),
+    };
     (bytes.max(array.len()) <= MAX_BUFFER_BYTES / 2).then(|| Loan {
         bytes,
         value: Box::new(array.slice(0, array.len())),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use super::{Buffer, BufferPin, Home, Loan, Need, WhenFull};
+use super::{Buffer, BufferPin, Count, Home, Loan, Need, WhenFull};
 use crate::error::Result;
 use crate::sync::{Arc, OnceLock};
 
@@ -62,13 +62,17 @@ impl Passed {
         if let Some(copy) = self.copy.get() {
             return Ok(copy);
         }
+        // The cache has judged it not worth keeping, so it is not worth evicting for either.
         let copy = Buffer::create(
             &self.home,
             &[],
             self.loan.contents()?,
-            Need::Store,
+            Need::Spare,
             WhenFull::Overflow,
         )?;
+        if copy.is_on_heap() {
+            self.home.note(Count::HeapFallbacks);
+        }
         Ok(self.copy.get_or_init(|| copy))
     }
 }
@@ -96,6 +100,13 @@ impl ColumnBuffer {
     /// The plain length, or about that if it would take a copy to know.
     pub(crate) fn weight(&self) -> usize {
         self.loan().map_or_else(|| self.plain_len(), |loan| loan.bytes)
+    }
+
+    fn buffer_if_any(&self) -> Option<&Buffer> {
+        match &self.0 {
+            Held::Copied(buffer) => Some(buffer),
+            Held::Passed(passed) => passed.copy.get(),
+        }
     }
 
     #[inline]
@@ -127,7 +138,7 @@ impl ColumnBuffer {
 
     /// The number of pins on the stored bytes. Temporary copies are not counted.
     pub fn retain_count(&self) -> usize {
-        self.buffer().map_or(0, Buffer::retain_count)
+        self.buffer_if_any().map_or(0, Buffer::retain_count)
     }
 
     /// The form of the stored bytes, as one signed number:
@@ -162,6 +173,9 @@ impl ColumnBuffer {
 
 impl fmt::Debug for ColumnBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.buffer_if_any().is_none() {
+            return f.write_str("ColumnBuffer(uncopied)");
+        }
         f.debug_struct("ColumnBuffer")
             .field("plain_len", &self.plain_len())
             .field("stored_len", &self.stored_len())

@@ -126,7 +126,11 @@ impl Maintenance {
         if self.room() >= bytes {
             return false;
         }
-        let (capacity, now, fits) = (self.capacity(), self.clock.now(), self.could_fit(bytes));
+        let (capacity, now, fits) = (
+            self.capacity(),
+            self.clock.now(),
+            bytes + self.pinned() <= self.capacity() && self.could_fit(bytes),
+        );
         let mut ledger = self.ledger.lock();
         let (key, before) = ledger.recall(label);
         let usage = before.touched(now);

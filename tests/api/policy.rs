@@ -135,7 +135,8 @@ mod arrays {
     use std::sync::Arc;
 
     use colcache::ColumnBuffer;
-    use colcache::arrow_array::{Array, ArrayRef, UInt64Array};
+    use colcache::arrow_array::types::Int64Type;
+    use colcache::arrow_array::{Array, ArrayRef, ListArray, StringViewArray, UInt64Array};
 
     use super::*;
 
@@ -201,5 +202,29 @@ mod arrays {
         passed(&cache, 0..470);
         assert!(!load_array(&cache, 1000, 2 * MIB).1 && cache.peek(&1000).is_some());
         assert!(load_array(&cache, 1001, 20 * MIB).1 && cache.stats().heap_fallbacks == 0);
+    }
+
+    #[test]
+    fn what_cannot_be_kept_evicts_nothing_however_often_it_is_loaded_or_retained() {
+        let cache = cache(16 * MIB);
+        passed(&cache, 0..400);
+        for _ in 0..6 {
+            load_array(&cache, 1000, 15 * MIB + MIB / 2).0.retain().unwrap();
+        }
+        assert_eq!((cache.stats().entries, cache.stats().heap_fallbacks), (400, 6));
+    }
+
+    #[test]
+    fn a_load_weighs_what_its_own_rows_show() {
+        let cache = cache(MIB);
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>(
+            (0..300_000).map(|row| Some([Some(row)])),
+        );
+        cache.get_or_load(&0, || io::Result::Ok(lists.slice(5, 1000))).unwrap();
+        assert!(cache.peek(&0).is_some());
+        let long = StringViewArray::from_iter_values((0..1000).map(|row| format!("{row:2000}")));
+        cache.get_or_load(&1, || io::Result::Ok(long)).unwrap();
+        let stats = cache.stats();
+        assert!(stats.loads_passed == 1 && stats.miss_bytes > 2_000_000, "{stats:?}");
     }
 }

@@ -48,6 +48,11 @@ impl Chunk {
     }
 }
 
+/// Vortex renames the fields of nested types, so those are compared by their sums.
+pub fn is_same(a: &ArrayRef, b: &ArrayRef) -> bool {
+    if a.data_type().is_nested() { sum(a) == sum(b) } else { a == b }
+}
+
 /// Reads every byte of every value. What lies under a null is no value, and differs between caches.
 pub fn sum(array: &dyn Array) -> u64 {
     let runs = Runs(array);

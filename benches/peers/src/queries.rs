@@ -15,7 +15,7 @@ const COLUMNS_PER_QUERY: usize = 4;
 /// A list reads about this many times the table's size.
 const TABLES_PER_LIST: usize = 6;
 const MIN_QUERIES: usize = 24;
-/// A run is cut short after this long for each GB of the table. That stops only contenders that are
+/// A run other than the fill is cut short after this long for each GB of the table. That stops only contenders that are
 /// several times slower than no cache, of which some would take minutes.
 const PATIENCE_PER_GB: Duration = Duration::from_secs(12);
 
@@ -65,6 +65,7 @@ pub struct Run {
     pub bytes: usize,
     pub time: Duration,
     pub wrong_sums: u64,
+    pub cut_short: bool,
 }
 
 impl Run {
@@ -78,6 +79,7 @@ impl AddAssign for Run {
         self.bytes += other.bytes;
         self.time += other.time;
         self.wrong_sums += other.wrong_sums;
+        self.cut_short |= other.cut_short;
     }
 }
 
@@ -90,9 +92,13 @@ pub struct Runner<'a> {
 impl Runner<'_> {
     /// Runs the list once, and again for as long as less than `at_least` has passed.
     pub fn run(&self, list: &[Query], at_least: Duration) -> Result<Run> {
-        let Self { table, scanner, threads } = *self;
         let patience =
-            PATIENCE_PER_GB.mul_f64(table.bytes() as f64 / 1e9).max(Duration::from_secs(4));
+            PATIENCE_PER_GB.mul_f64(self.table.bytes() as f64 / 1e9).max(Duration::from_secs(4));
+        self.run_within(list, at_least, patience)
+    }
+
+    fn run_within(&self, list: &[Query], at_least: Duration, patience: Duration) -> Result<Run> {
+        let Self { table, scanner, threads } = *self;
         let (next, end) = (AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
         let start = Instant::now();
         let work = || {
@@ -107,7 +113,7 @@ impl Runner<'_> {
                 }
                 for (index, &id) in list[turn % list.len()].iter().enumerate() {
                     if index % 64 == 0 && start.elapsed() > patience {
-                        return Ok(run);
+                        return Ok(Run { cut_short: true, ..run });
                     }
                     run.wrong_sums += u64::from(scanner.sum(table, id)? != table.sum(id));
                     run.bytes += table.bytes_of(id);
@@ -126,7 +132,8 @@ impl Runner<'_> {
 
     /// Fills the cache and runs the list twice.
     pub fn warm_up(&self, list: &[Query]) -> Result<Run> {
-        let mut run = self.run(&schema_order(self.table, 0), Duration::ZERO)?;
+        let mut run =
+            self.run_within(&schema_order(self.table, 0), Duration::ZERO, Duration::MAX)?;
         for _ in 0..2 {
             run += self.run(list, Duration::ZERO)?;
         }

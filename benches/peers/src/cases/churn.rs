@@ -43,9 +43,9 @@ pub fn measure(job: &Job, budget: usize) -> Result<Figures> {
             figures.add("heap_fallbacks", cache.stats().heap_fallbacks as f64);
             Ok(figures)
         }
-        Name::QuickCache => churn.run(&InStore(stores::quick_cache(budget, budget >> 12)?)),
+        Name::QuickCache => churn.run(&InStore(stores::quick_cache(budget, budget >> 12, 1)?)),
         Name::Moka => churn.run(&InStore(stores::moka(budget))),
-        Name::Foyer => churn.run(&InStore(stores::foyer(budget))),
+        Name::Foyer => churn.run(&InStore(stores::foyer(budget, 1))),
         Name::LiquidCache => churn.run(&OfBytes::new(room)?),
         other => bail!("{other} is not a cache of bytes"),
     }

@@ -32,7 +32,7 @@ pub fn measure(job: &Job, strings: Strings) -> Result<Figures> {
                 |id| liquid.load(id),
                 |id, array| Ok(liquid.encode(id, &array)),
                 |_, held| Ok(Transcoder::decode(held)),
-                Transcoder::sum,
+                Transcoder::is_same,
                 heap_in_use,
             )
         }
@@ -46,7 +46,7 @@ fn of_coding(table: &Table, coding: impl Coding) -> Result<Figures> {
         |id| table.decode(id),
         |id, array| coding.encode(id, array),
         |id, held| coding.decode(id, held),
-        |array| chunk::sum(array),
+        chunk::is_same,
         || heap_in_use() + coding.off_heap_bytes(),
     )
 }
@@ -56,7 +56,7 @@ fn time<Array, Held>(
     load: impl Fn(usize) -> Result<Array>,
     encode: impl Fn(usize, Array) -> Result<Held>,
     decode: impl Fn(usize, &Held) -> Result<Array>,
-    sum: impl Fn(&Array) -> u64,
+    is_same: impl Fn(&Array, &Array) -> bool,
     memory: impl Fn() -> usize,
 ) -> Result<Figures> {
     let mut all = Vec::with_capacity(table.chunk_count());
@@ -70,7 +70,7 @@ fn time<Array, Held>(
 
     let mut figures = Figures::default();
     for (id, held) in all.iter().enumerate() {
-        figures.wrong_sums += u64::from(sum(&decode(id, held)?) != table.sum(id));
+        figures.wrong_sums += u64::from(!is_same(&decode(id, held)?, &load(id)?));
     }
     let decode_all = |_| {
         let start = Instant::now();

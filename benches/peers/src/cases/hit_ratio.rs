@@ -139,7 +139,9 @@ struct Mix<'a> {
 impl Mix<'_> {
     fn hit_ratio(&self, name: Name, distinct_keys: usize) -> Result<f64> {
         Ok(match name {
-            Name::QuickCache => self.of_store(stores::quick_cache(self.capacity, distinct_keys)?),
+            Name::QuickCache => {
+                self.of_store(stores::quick_cache(self.capacity, distinct_keys, 1)?)
+            }
             Name::Moka => self.of_store(stores::moka(self.capacity)),
             Name::Foyer => {
                 self.of_store(stores::foyer_with(self.capacity, 1, foyer::S3FifoConfig::default()))

@@ -40,7 +40,7 @@ pub fn measure(job: &Job, keys: u64) -> Result<Figures> {
             hot.time("get", |key| cache.get(&key));
         }
         Name::Foyer => {
-            let cache = stores::foyer_with(room.memory, 16, foyer::SieveConfig::default());
+            let cache = stores::foyer(room.memory, 16);
             hot.fill(|key| cache.put(key, value()))?;
             hot.time("get", |key| cache.get(&key));
         }

@@ -33,6 +33,9 @@ pub fn warm(job: &Job, percent: u32, strings: Strings) -> Result<Figures> {
     figures.add("gb_per_s", timed.gb_per_s());
     figures.add("rss_over_budget", baseline.peak_growth()? / room.memory.max(1) as f64);
     figures.add("warming_gb_per_s", warming.gb_per_s());
+    if warming.cut_short || timed.cut_short {
+        figures.add("cut_short", 1.0);
+    }
     scanner.add_own_figures(&mut figures);
     Ok(figures)
 }

@@ -109,8 +109,8 @@ impl Transcoder {
         held.as_ref().map_or_else(Arc::clone, |liquid| liquid.to_arrow_array())
     }
 
-    pub fn sum(array: &ArrayRef) -> u64 {
-        chunk::sum(array)
+    pub fn is_same(a: &ArrayRef, b: &ArrayRef) -> bool {
+        chunk::is_same(a, b)
     }
 
     /// The sum of the chosen rows if `check`, and otherwise their count.

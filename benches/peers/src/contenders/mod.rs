@@ -79,19 +79,22 @@ pub fn scanner(name: Name, table: &Table, room: Room<'_>) -> Result<Box<dyn Scan
         Box::new(Pair { coding, store })
     }
     let (memory, entries) = (room.memory, table.chunk_count());
+    // Each shard has its own share of the budget, which must be ample for the largest chunk.
+    let largest = (0..entries).map(|id| table.bytes_of(id)).fold(1, usize::max);
+    let shards = 1 << (memory / largest / 64).clamp(1, 16).ilog2();
     let buffers = |general| Buffers::new(table, general);
     Ok(match (name, room.disk) {
         (Name::Colcache, _) => Box::new(colcache(room)?),
         (Name::LiquidCache, _) => Box::new(liquid::Liquid::new(table, room)?),
-        (Name::QuickCache, None) => pair(Plain, stores::quick_cache(memory, entries)?),
+        (Name::QuickCache, None) => pair(Plain, stores::quick_cache(memory, entries, shards)?),
         (Name::QuickCacheLz4, None) => {
-            pair(buffers(General::Lz4)?, stores::quick_cache(memory, entries)?)
+            pair(buffers(General::Lz4)?, stores::quick_cache(memory, entries, shards)?)
         }
         (Name::QuickCacheVortex, None) => {
-            pair(Vortex::new(table)?, stores::quick_cache(memory, entries)?)
+            pair(Vortex::new(table)?, stores::quick_cache(memory, entries, shards)?)
         }
         (Name::Moka, None) => pair(Plain, stores::moka(memory)),
-        (Name::Foyer, None) => pair(Plain, stores::foyer(memory)),
+        (Name::Foyer, None) => pair(Plain, stores::foyer(memory, shards)),
         (Name::Foyer, Some(_)) => pair(buffers(General::None)?, Hybrid::open(room)?),
         (Name::FoyerLz4, Some(_)) => pair(buffers(General::Lz4)?, Hybrid::open(room)?),
         (Name::NoCache, _) => Box::new(NoCache),
@@ -118,6 +121,7 @@ impl Scanner for colcache::Cache<usize> {
     }
 
     fn add_own_figures(&self, figures: &mut Figures) {
+        figures.add("loads_passed", self.stats().loads_passed as f64);
         figures.add("heap_fallbacks", self.stats().heap_fallbacks as f64);
     }
 }

@@ -53,10 +53,13 @@ impl<V: Weighed> quick_cache::Weighter<u64, V> for ByBytes {
 
 pub type QuickCache<V> = quick_cache::sync::Cache<u64, V, ByBytes>;
 
-/// With one shard, since it refuses a value that is larger than a shard's share.
-pub fn quick_cache<V: Weighed>(bytes: usize, entries: usize) -> Result<QuickCache<V>> {
+pub fn quick_cache<V: Weighed>(
+    bytes: usize,
+    entries: usize,
+    shards: usize,
+) -> Result<QuickCache<V>> {
     let mut options = quick_cache::OptionsBuilder::new();
-    options.weight_capacity(bytes as u64).estimated_items_capacity(entries).shards(1);
+    options.weight_capacity(bytes as u64).estimated_items_capacity(entries).shards(shards);
     Ok(QuickCache::with_options(
         options.build()?,
         ByBytes,
@@ -102,8 +105,8 @@ impl<V: Weighed> Store<V> for Moka<V> {
 pub type Foyer<V> = foyer::Cache<u64, V, RandomState>;
 
 /// Of its policies, SIEVE scans fastest and S3-FIFO does best on the traces.
-pub fn foyer<V: Weighed>(bytes: usize) -> Foyer<V> {
-    foyer_with(bytes, 1, SieveConfig::default())
+pub fn foyer<V: Weighed>(bytes: usize, shards: usize) -> Foyer<V> {
+    foyer_with(bytes, shards, SieveConfig::default())
 }
 
 pub fn foyer_with<V: Weighed>(
