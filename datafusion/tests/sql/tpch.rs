@@ -1,94 +1,31 @@
 //! The 22 queries of TPC-H.
 
-use std::fs::File;
+
+#[path = "../../benches/queries/tpch.rs"]
+mod workload;
+
 use std::path::Path;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchReader};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::prelude::SessionContext;
-use tpchgen::generators::*;
-use tpchgen::q_and_a::{answers_sf1, queries};
-use tpchgen_arrow::*;
+use tpchgen::q_and_a::answers_sf1;
 
 use crate::common::{register, same_rows};
 use crate::support::*;
 
-/// The specification's parameters for validation.
-const PARAMETERS: [&str; 22] = [
-    "90",
-    "15|BRASS|EUROPE",
-    "BUILDING|1995-03-15",
-    "1993-07-01",
-    "ASIA|1994-01-01",
-    "1994-01-01|0.06|24",
-    "FRANCE|GERMANY",
-    "BRAZIL|AMERICA|ECONOMY ANODIZED STEEL",
-    "green",
-    "1993-10-01",
-    "GERMANY|0.0001",
-    "MAIL|SHIP|1994-01-01",
-    "special|requests",
-    "1995-09-01",
-    "1996-01-01",
-    "Brand#45|MEDIUM POLISHED|49|14|23|45|19|3|36|9",
-    "Brand#23|MED BOX",
-    "300",
-    "Brand#12|Brand#23|Brand#34|1|10|20",
-    "forest|1994-01-01|CANADA",
-    "SAUDI ARABIA",
-    "13|31|23|29|30|18|17",
-];
-
-/// Writes the tables, and returns them as `NAME=PATH`, and their size in memory.
-fn generate(dir: &Path, scale: f64) -> (Vec<String>, usize) {
-    let tables: [(_, Box<dyn RecordBatchReader>); 8] = [
-        ("region", Box::new(RegionArrow::new(RegionGenerator::new(scale, 1, 1)))),
-        ("nation", Box::new(NationArrow::new(NationGenerator::new(scale, 1, 1)))),
-        ("supplier", Box::new(SupplierArrow::new(SupplierGenerator::new(scale, 1, 1)))),
-        ("customer", Box::new(CustomerArrow::new(CustomerGenerator::new(scale, 1, 1)))),
-        ("part", Box::new(PartArrow::new(PartGenerator::new(scale, 1, 1)))),
-        ("partsupp", Box::new(PartSuppArrow::new(PartSuppGenerator::new(scale, 1, 1)))),
-        ("orders", Box::new(OrderArrow::new(OrderGenerator::new(scale, 1, 1)))),
-        ("lineitem", Box::new(LineItemArrow::new(LineItemGenerator::new(scale, 1, 1)))),
-    ];
-    let mut bytes = 0;
-    let write = |(name, batches): (_, Box<dyn RecordBatchReader>)| {
-        let path = dir.join(format!("{name}.parquet"));
-        let mut writer =
-            ArrowWriter::try_new(File::create(&path).unwrap(), batches.schema(), None).unwrap();
-        for batch in batches.map(Result::unwrap) {
-            bytes += batch.get_array_memory_size();
-            writer.write(&batch).unwrap();
-        }
-        writer.close().unwrap();
-        format!("{name}={}", path.display())
-    };
-    (tables.map(write).into(), bytes)
-}
-
 async fn answer(session: &SessionContext, number: usize) -> Vec<RecordBatch> {
-    let mut sql =
-        queries::query(number as i32).unwrap().replace(":s", "").replace("day (3)", "day");
-    for (index, value) in
-        PARAMETERS[number - 1].split('|').enumerate().collect::<Vec<_>>().into_iter().rev()
-    {
-        sql = sql.replace(&format!(":{}", index + 1), value);
-    }
     let mut answer = Vec::new();
-    for statement in sql.split(';').filter(|statement| !statement.trim().is_empty()) {
-        answer.extend(rows(session, statement).await);
+    for statement in workload::statements(number) {
+        answer.extend(rows(session, &statement).await);
     }
     answer
 }
 
 /// With a budget of a quarter of the tables.
 async fn pair(dir: &Path, scale: f64) -> [Pair; 2] {
-    let (tables, bytes) = generate(dir, scale);
-    // Query 6 needs 0.06 + 0.01 to be 0.07.
-    let pairs = [false, true].map(|pushdown| {
-        Pair::new(config(pushdown).set_bool("datafusion.sql_parser.parse_float_as_decimal", true))
-    });
+    let (bytes, tables) = (workload::generate(dir, scale).unwrap(), workload::tables(dir).unwrap());
+    let pairs = [false, true].map(|pushdown| Pair::new(config(pushdown)));
     for pair in &pairs {
         register(&pair.cached, &tables).await.and(register(&pair.stock, &tables).await).unwrap();
         pair.cache.resize(bytes / 4).unwrap();
