@@ -148,7 +148,7 @@ impl Maintenance {
             }
             self.room() < bytes
         } else {
-            ledger.policy.would_pass(before, self.may_encode(), now)
+            ledger.policy.would_pass(before, bytes, self.may_encode(), now)
         };
         if passes {
             ledger.remember(key, usage, bytes, capacity, now);

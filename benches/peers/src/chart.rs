@@ -67,7 +67,18 @@ pub fn draw(options: &Options) -> Result<()> {
             .draw()?;
         for ((name, colour), y) in SERIES.into_iter().zip((30..).step_by(26)) {
             let style = colour.filled().stroke_width(if name == "colcache" { 4 } else { 2 });
-            chart.draw_series(LineSeries::new(points(name), style).point_size(3))?;
+            let mut points = points(name);
+            // These two have no budget.
+            let flat = matches!(name, "plain" | "no-cache") && !points.is_empty();
+            if flat {
+                let speed = mean(&points.iter().map(|point| point.1.ln()).collect::<Vec<_>>());
+                points = vec![(*least, speed), (*most, speed)];
+            }
+            chart.draw_series(LineSeries::new(points, style).point_size(if flat {
+                0
+            } else {
+                3
+            }))?;
             legend.draw(&PathElement::new([(0, y + 6), (24, y + 6)], style))?;
             let label = if name == "plain" { "plain, with no budget" } else { name };
             legend.draw(&Text::new(label, (32, y), ("sans-serif", 16)))?;

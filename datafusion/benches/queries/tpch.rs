@@ -54,7 +54,11 @@ pub fn generate(dir: &Path, scale: f64) -> Result<usize> {
     for (name, batches) in tables {
         fs::create_dir_all(dir.join(name))?;
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        let mut writer = ArrowWriter::try_new(File::create(dir.join(name).join("0.parquet"))?, batches.schema(), Some(properties))?;
+        let mut writer = ArrowWriter::try_new(
+            File::create(dir.join(name).join("0.parquet"))?,
+            batches.schema(),
+            Some(properties),
+        )?;
         for batch in batches {
             let batch = batch?;
             bytes += logical_bytes(&batch)?;
@@ -76,7 +80,13 @@ pub fn logical_bytes(batch: &RecordBatch) -> Result<usize> {
 
 /// Each folder of `dir` as `NAME=PATH`.
 pub fn tables(dir: &Path) -> Result<Vec<String>> {
-    fs::read_dir(dir)?.map(|entry| entry.map(|entry| format!("{}={}", entry.file_name().display(), entry.path().display())).map_err(Into::into)).collect()
+    fs::read_dir(dir)?
+        .map(|entry| {
+            entry
+                .map(|entry| format!("{}={}", entry.file_name().display(), entry.path().display()))
+                .map_err(Into::into)
+        })
+        .collect()
 }
 
 /// The statements of a query, from 1 to 22. Those of 2, 3, 10, 18 and 21 have no limit.

@@ -1,6 +1,5 @@
 //! The 22 queries of TPC-H.
 
-
 #[path = "../../benches/queries/tpch.rs"]
 mod workload;
 

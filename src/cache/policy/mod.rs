@@ -27,6 +27,9 @@ const HOPED_RATIO: usize = 8;
 const MAX_PROBES: usize = 1024;
 /// So many unread newcomers, beyond a window full, show that there are no bursts.
 const UNREAD_STREAK: usize = 64;
+/// A contest takes about as long as loading this much, so one verdict serves many such loads.
+const SMALL_LOAD_BYTES: usize = 4096;
+const LOADS_PER_VERDICT: u8 = 64;
 
 /// A cached value, as the policy sees it.
 pub(super) trait Resident: Clone {
@@ -94,11 +97,18 @@ pub(super) struct Policy<R> {
     random: fastrand::Rng,
     /// How many newcomers in a row have been evicted without a hit.
     unread_streak: usize,
+    /// The frequency with which a small load last lost, and for how many more that stands.
+    verdict: (u8, u8),
 }
 
 impl<R: Resident> Policy<R> {
     pub(super) fn new() -> Self {
-        Self { roster: Roster::new(), random: fastrand::Rng::with_seed(0), unread_streak: 0 }
+        Self {
+            roster: Roster::new(),
+            random: fastrand::Rng::with_seed(0),
+            unread_streak: 0,
+            verdict: (0, 0),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -202,15 +212,34 @@ impl<R: Resident> Policy<R> {
 
     /// Whether a load that there is no room for would only pass through the window, unread.
     /// `before` is its key's usage until this request.
-    pub(super) fn would_pass(&mut self, before: Usage, may_encode: bool, now: Tick) -> bool {
+    pub(super) fn would_pass(
+        &mut self,
+        before: Usage,
+        bytes: usize,
+        may_encode: bool,
+        now: Tick,
+    ) -> bool {
         let usage = before.touched(now);
         if usage == before {
             self.unread_streak = 0;
         }
-        self.unread_streak > UNREAD_STREAK + self.roster.window_len()
-            && !(usage.is_repeat()
-                && ((may_encode && !self.roster.plain.is_empty())
-                    || self.beaten_by(usage, before.gap(now), now).is_some()))
+        if self.unread_streak <= UNREAD_STREAK + self.roster.window_len() {
+            return false;
+        }
+        let (is_small, frequency) = (bytes < SMALL_LOAD_BYTES, usage.frequency(now));
+        if let (true, (lost_with, left @ 1..)) = (is_small, &mut self.verdict)
+            && frequency <= *lost_with
+        {
+            *left -= 1;
+            return true;
+        }
+        let may_compress = may_encode && !self.roster.plain.is_empty();
+        let stays = usage.is_repeat()
+            && (may_compress || self.beaten_by(usage, before.gap(now), now).is_some());
+        if is_small && !stays {
+            self.verdict = (frequency, LOADS_PER_VERDICT);
+        }
+        !stays
     }
 
     /// The next thing to do for a load that is too large to wait in the window, if it has earned it.

@@ -106,7 +106,7 @@ impl Replay {
         }
         let (before, capacity) = (self.history.recall(hash(key)), self.capacity);
         let usage = before.touched(now);
-        if self.used + bytes > capacity && self.policy.would_pass(before, false, now) {
+        if self.used + bytes > capacity && self.policy.would_pass(before, bytes, false, now) {
             self.remember(key, usage, bytes);
             return false;
         }

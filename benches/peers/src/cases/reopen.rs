@@ -23,7 +23,8 @@ fn value(key: u64) -> Vec<u8> {
 
 pub fn measure(job: &Job, entries: u64) -> Result<Figures> {
     let disk = Some(entries as usize * DISK_BYTES_PER_ENTRY + (64 << 20));
-    let room = Room { memory: 256 << 20, dir: &job.own_dir(), disk };
+    // colcache keeps no more on the disk than a share of its memory can list.
+    let room = Room { memory: (entries as usize * 1024).max(256 << 20), dir: &job.own_dir(), disk };
     match job.contender {
         Name::Colcache => {
             let cache = contenders::colcache::<u64>(room)?;
