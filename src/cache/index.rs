@@ -64,7 +64,7 @@ impl Index {
     fn place(&self, label: Label<'_>) -> (&Shard, u64) {
         let hash = self.hashing.hash_one(label);
         // A table uses the lowest bits and the highest seven.
-        (&self.shards[(hash >> 40) as usize % SHARDS], hash)
+        (&self.shards[(hash >> 40) as usize % self.shards.len()], hash)
     }
 
     fn hash_of(&self, buffer: &Buffer) -> u64 {

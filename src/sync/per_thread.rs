@@ -67,8 +67,8 @@ impl<T: Default> PerThread<T> {
             EXITING => return None,
             number => number,
         };
-        if number <= FIRST {
-            return Some(&self.first[number - 1]);
+        if let Some(value) = self.first.get(number - 1) {
+            return Some(value);
         }
         let (later, bucket) = (number - FIRST, (number - FIRST).ilog2() as usize);
         let values = self
