@@ -70,7 +70,9 @@ pub use arrow::{Literal, Predicate};
 pub use buffer::{BufferFactory, BufferPin, ColumnBuffer, Compression, Fetch, Fill, Scalar, Value};
 /// The byte buffers of logs, parts and changes.
 pub use bytes;
-pub use cache::{Cache, CacheBuilder, DiskStats, Key, KeyBytes, Source, Stats};
+pub use cache::{
+    Cache, CacheBuilder, CurvePoint, DiskStats, Key, KeyBytes, Source, SourceStats, Stats,
+};
 pub use codec::{Codec, Encoding};
 pub use error::{Error, Result};
 pub use log::{Canceller, Changes, Entries, LogEntry, OffsetLog, Repairs, Tail};
@@ -81,11 +83,15 @@ pub use storage::SimulatedDisk;
 #[cfg(feature = "arrow")]
 pub use {arrow_array, arrow_buffer, arrow_schema};
 
+#[cfg(all(test, feature = "arrow"))]
+mod stress;
+
 /// Compiles and runs the examples in the manual.
 #[cfg(all(doctest, feature = "arrow"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/disk.md")]
 #[doc = include_str!("../docs/log.md")]
+#[doc = include_str!("../docs/metrics.md")]
 #[cfg_attr(feature = "records", doc = include_str!("../docs/records.md"))]
 struct Manual;

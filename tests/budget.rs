@@ -19,8 +19,10 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 fn the_budget_covers_what_the_process_holds() {
     encoders_take_no_more_heap_than_they_charge();
     a_dictionary_goes_in_without_a_copy_of_its_keys();
-    #[cfg(target_os = "linux")]
-    resident_memory_follows_the_budget();
+    // A sanitizer's own memory would count as ours.
+    if cfg!(all(target_os = "linux", not(colcache_asan))) {
+        resident_memory_follows_the_budget();
+    }
 }
 
 /// Runs `work`, and returns the most that it added to the heap.
@@ -81,7 +83,6 @@ fn encoders_take_no_more_heap_than_they_charge() {
     }
 }
 
-#[cfg(target_os = "linux")]
 fn resident_memory_follows_the_budget() {
     const BUDGET: usize = 96 * MIB;
     let resident = || {

@@ -161,7 +161,7 @@ impl Scan {
         let modified =
             (meta.last_modified.timestamp(), meta.last_modified.timestamp_subsec_nanos());
         let source = self.cache.source(
-            (self.store_url.as_str(), &path),
+            format!("{}{path}", self.store_url),
             (meta.size, modified, &meta.e_tag, &meta.version),
         );
         let chunks = FileChunks {

@@ -15,11 +15,12 @@
 //! its address being reused, which makes it the generation.
 
 use super::home::Encoded;
+use super::notes::Notes;
 use super::{BufferPin, Contents, Count, Fetch, Form, Home, Need, Origin, StoredBytes, WhenFull};
 use crate::codec::{Frame, guess_decode_nanos};
 use crate::error::{Error, Result};
 use crate::memory::{Arena, Block, Header, Lifetime, Locked, Node};
-use crate::sync::hint::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
+use crate::sync::hint::AtomicU8;
 use crate::sync::{Arc, AtomicI16, Ordering};
 
 const INCOMPRESSIBLE: i16 = -1;
@@ -39,28 +40,6 @@ pub(super) struct Inner {
     origin: Origin,
     /// Nanoseconds that being plain saves a read, per 128 extra bytes. A guess until compressed.
     worth: AtomicU8,
-}
-
-/// The keeper's own words about a buffer. Keeping them here spares each entry an allocation.
-#[derive(Default)]
-pub(crate) struct Notes {
-    pub(crate) usage: AtomicU32,
-    pub(crate) gap: AtomicU16,
-    pub(crate) place_in_policy: AtomicU32,
-    pub(crate) place_in_source: AtomicU32,
-    /// Whether it is worth a place on the disk even if it is asked for only once.
-    pub(crate) wanted: AtomicBool,
-    pub(crate) was_hit: AtomicBool,
-}
-
-impl Notes {
-    /// Takes over what does not depend on a place.
-    pub(crate) fn inherit(&self, old: &Self) {
-        self.usage.store(old.usage.load(Ordering::Relaxed), Ordering::Relaxed);
-        self.gap.store(old.gap.load(Ordering::Relaxed), Ordering::Relaxed);
-        self.wanted.store(old.wanted.load(Ordering::Relaxed), Ordering::Relaxed);
-        self.was_hit.store(old.was_hit.load(Ordering::Relaxed), Ordering::Relaxed);
-    }
 }
 
 /// How urgently the keeper wants an idle buffer compressed.
@@ -347,6 +326,12 @@ impl Buffer {
             copy.set_state(&copy.0.lock(), INCOMPRESSIBLE);
         }
         Ok(copy)
+    }
+
+    /// What a plain buffer would take if it were compressed. It evicts nothing to find out.
+    pub(crate) fn trial_len(&self) -> Option<usize> {
+        let stored = self.stored_bytes();
+        stored.compressible.then(|| self.home().trial_len(&stored.pin, stored.form.origin))?
     }
 
     pub(crate) fn handle_count(&self) -> usize {

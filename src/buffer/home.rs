@@ -92,6 +92,10 @@ impl Home {
         self.counts.row().add(event as usize, 1);
     }
 
+    pub(crate) fn may_compress(&self, len: usize) -> bool {
+        self.compression.is_worth_trying(len)
+    }
+
     /// A buffer on its own always keeps what it decodes.
     pub(super) fn wants_plain(&self, buffer: &Buffer) -> bool {
         self.keeper.as_ref().is_none_or(|keeper| keeper.wants_plain(buffer))
@@ -207,10 +211,23 @@ impl Home {
         encoded
     }
 
+    pub(super) fn trial_len(&self, plain: &[u8], origin: Origin) -> Option<usize> {
+        let mut heap = self.arena.as_ref()?.charge(Lifetime::Brief);
+        let grant = &mut |bytes, _| heap.raise_to(heap.bytes() + bytes).is_ok();
+        let frame = codec::compress(plain, self.layout(origin), self.compression.codec, grant)?;
+        let len =
+            if self.is_worth_keeping(&frame, plain.len()) { frame.len() } else { plain.len() };
+        free_scratch(frame);
+        Some(len)
+    }
+
+    fn is_worth_keeping(&self, frame: &[u8], plain_len: usize) -> bool {
+        frame.len() <= MAX_BUFFER_BYTES
+            && self.compression.is_worth_keeping(frame.len() - FRAME_HEADER_BYTES, plain_len)
+    }
+
     fn keep(&self, frame: &[u8], plain_len: usize, lifetime: Lifetime) -> Result<Encoded> {
-        if frame.len() > MAX_BUFFER_BYTES
-            || !self.compression.is_worth_keeping(frame.len() - FRAME_HEADER_BYTES, plain_len)
-        {
+        if !self.is_worth_keeping(frame, plain_len) {
             return Ok(Encoded::NotWorthKeeping);
         }
         match self.allocate(frame.len(), lifetime, Need::Encode, WhenFull::Fail) {

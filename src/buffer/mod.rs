@@ -5,6 +5,7 @@ mod compression;
 mod factory;
 mod handle;
 mod home;
+mod notes;
 mod pin;
 mod serialized;
 mod stored;

@@ -60,14 +60,11 @@ impl<K> CacheBuilder<K> {
     /// The directory is created if need be. What an earlier cache left there is served again, so
     /// keys and sources must mean what they meant then. Other files in it are left alone.
     pub fn disk(self, dir: impl AsRef<Path>, budget_bytes: u64) -> Self {
-        Self {
-            disk: Some(disk::Settings {
-                dir: Dir::new(dir.as_ref()),
-                cap: budget_bytes,
-                threaded: true,
-            }),
-            ..self
-        }
+        self.disk_in(Dir::new(dir.as_ref()), budget_bytes, true)
+    }
+
+    pub(crate) fn disk_in(self, dir: Dir, cap: u64, threaded: bool) -> Self {
+        Self { disk: Some(disk::Settings { dir, cap, threaded }), ..self }
     }
 
     /// The codec for text and untyped bytes on the disk. The default is that of
@@ -104,7 +101,7 @@ impl<K> CacheBuilder<K> {
         cap: u64,
         threaded: bool,
     ) -> Self {
-        Self { disk: Some(disk::Settings { dir: disk.dir("tier"), cap, threaded }), ..self }
+        self.disk_in(disk.dir("tier"), cap, threaded)
     }
 }
 

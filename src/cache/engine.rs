@@ -3,6 +3,7 @@
 use std::array;
 use std::hash::BuildHasher;
 
+use super::curve::{Curve, Kind};
 use super::disk::{self, Owed, Patience, Readers, Scope, Tier};
 use super::index::{Hashing, Index};
 use super::key::Label;
@@ -11,7 +12,7 @@ use super::load::{Load, Purpose};
 use super::maintenance::Maintenance;
 use super::policy::{Encode, Resident};
 use super::sources::SourceId;
-use super::stats::{Event, Stats};
+use super::stats::{Event, SourceStats, Stats};
 use crate::buffer::{
     Buffer, ColumnBuffer, Compression, Contents, Count, Home, Loan, Need, WhenFull,
 };
@@ -27,6 +28,7 @@ pub(super) struct Engine {
     index: Arc<Index>,
     pub(super) maintenance: Arc<Maintenance>,
     pub(super) home: Arc<Home>,
+    pub(super) curve: Curve,
     /// Hashes of keys that `get` lately missed. A miss has no size until its insert follows.
     recent_misses: [AtomicU32; RECENT_MISSES],
     hashing: Hashing,
@@ -42,6 +44,16 @@ pub(super) enum Occasion<'a> {
     InsertAfterMiss,
     Prewarm,
     Flight(&'a Arc<Load>, Patience),
+}
+
+impl Occasion<'_> {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Insert | Self::InsertAfterMiss => Kind::Insert,
+            Self::Prewarm => Kind::Prewarm,
+            Self::Flight(..) => Kind::Load,
+        }
+    }
 }
 
 pub(super) struct Stored {
@@ -74,7 +86,8 @@ impl Engine {
         let maintenance = Arc::new(Maintenance::new(arena.clone(), ledger, tier));
         let home = Home::new(Some(arena), compression, Some(maintenance.clone()));
         let recent_misses = array::from_fn(|_| AtomicU32::new(0));
-        Ok(Self { index, maintenance, home, recent_misses, hashing, readers: OnceLock::new() })
+        let (curve, readers) = (Curve::new(maintenance.clone()), OnceLock::new());
+        Ok(Self { index, maintenance, home, curve, recent_misses, hashing, readers })
     }
 
     pub(super) fn tier(&self) -> Option<&Tier> {
@@ -97,6 +110,11 @@ impl Engine {
         }
         drop(ledger);
         self.maintenance.lower_bar();
+        match target {
+            Target::Label(label) => self.curve.see_key(Kind::Remove, label),
+            Target::Source(source) => self.curve.forget_source(source),
+            Target::Everything => self.curve.clear(),
+        }
         self.settle(owed).map(|()| had_value)
     }
 
@@ -114,6 +132,7 @@ impl Engine {
     }
 
     pub(super) fn stats(&self) -> Stats {
+        self.curve.catch_up();
         let ledger = self.ledger();
         let (entries, sources) = (ledger.policy.len(), ledger.sources.len());
         drop(ledger);
@@ -121,7 +140,34 @@ impl Engine {
         // The cache's own keys are a source too, but not one that the user made.
         let stats =
             Stats::new(arena.usage(), entries, sources.saturating_sub(1), events, &self.home);
-        Stats { disk: self.tier().map(Tier::stats).unwrap_or_default(), ..stats }
+        let disk = self.tier().map(Tier::stats).unwrap_or_default();
+        Stats { disk, curve: self.curve.points(&stats), ..stats }
+    }
+
+    pub(super) fn resize(&self, budget: usize) -> Result<()> {
+        self.maintenance.resize(&self.home, budget, || self.curve.resize())
+    }
+
+    /// Gives up the lock every so often, so under load an entry may be missed or counted twice.
+    pub(super) fn source_stats(&self) -> Vec<SourceStats> {
+        const MEMBERS_PER_LOCK: usize = 1024;
+        let describe = |id| {
+            let mut stats = None;
+            for first in (0..).step_by(MEMBERS_PER_LOCK) {
+                let sources = &self.ledger().sources;
+                let members = sources.members(id).get(first..).unwrap_or_default();
+                if members.is_empty() {
+                    break;
+                }
+                let stats = stats.get_or_insert_with(|| SourceStats::new(sources.identity(id)));
+                members.iter().take(MEMBERS_PER_LOCK).for_each(|member| stats.add(member));
+            }
+            stats
+        };
+        let ids = self.ledger().sources.ids();
+        let mut all: Vec<_> = ids.into_iter().filter_map(describe).collect();
+        all.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.name.cmp(&b.name)));
+        all
     }
 
     pub(super) fn peek(&self, label: &[u8]) -> Option<Buffer> {
@@ -144,6 +190,8 @@ impl Engine {
         let touched = usage.touched(clock.now());
         if touched != usage {
             buffer.notes().usage.store(touched.0, Ordering::Relaxed);
+            // The rest of a burst hits at any budget.
+            self.curve.see(Kind::Hit, &buffer);
         }
         buffer.notes().was_hit.store(true, Ordering::Relaxed);
         clock.advance(hit_bytes_before, buffer.plain_len());
@@ -153,6 +201,7 @@ impl Engine {
     pub(super) fn remember_miss(&self, label: &[u8]) {
         let (slot, hash) = self.miss_slot(label);
         slot.store(hash, Ordering::Relaxed);
+        self.curve.see_key(Kind::Miss, label);
     }
 
     fn miss_slot(&self, label: &[u8]) -> (&AtomicU32, u32) {
@@ -206,11 +255,13 @@ impl Engine {
         }
         self.note_offered(loan.bytes);
         self.maintenance.events.note(Event::LoadsPassed);
+        self.curve.see_passed(Kind::Load, label, loan.bytes, self.home.may_compress(loan.bytes));
         Some(ColumnBuffer::passed(loan, self.home.clone()))
     }
 
     fn note_offered(&self, bytes: usize) {
         let Maintenance { clock, events, .. } = &*self.maintenance;
+        events.note(Event::Offers);
         clock.advance(events.add(Event::OfferedBytes, bytes), bytes);
     }
 
@@ -248,13 +299,17 @@ impl Engine {
         };
         let buffer = Buffer::create(&self.home, label, contents, need, when_full)?;
         self.note_offered(buffer.plain_len());
+        self.curve.mark(&buffer);
+        self.curve.see(occasion.kind(), &buffer);
         if buffer.is_on_heap() {
             self.home.note(Count::HeapFallbacks);
             return Ok(Stored { buffer, cached: false, owed: Owed::default() });
         }
         buffer.notes().usage.store(usage.0, Ordering::Relaxed);
         buffer.notes().gap.store(before.gap(now), Ordering::Relaxed);
-        buffer.notes().wanted.store(deliberate || from_disk, Ordering::Relaxed);
+        if deliberate || from_disk {
+            buffer.notes().set_wanted();
+        }
 
         let published = self.home.with_room(label.len(), Need::Store, || {
             let mut ledger = self.ledger();

@@ -13,7 +13,7 @@ use super::key::{Key, KeyBytes};
 use super::owner::Owner;
 use super::request::{Caller, Resolved, run_blocking};
 use super::sources::SourceId;
-use super::stats::Stats;
+use super::stats::{SourceStats, Stats};
 use crate::buffer::{BufferPin, ColumnBuffer, Fetch, Value};
 use crate::error::Result;
 use crate::sync::Arc;
@@ -75,7 +75,7 @@ impl<K> Cache<K> {
     /// that is no longer read age out, or go at once if it is [invalidated](Source::invalidate).
     /// Integers compare by value, whatever their type, and a path equals its text.
     pub fn source(&self, name: impl Key, version: impl Key) -> Source<K> {
-        let identity = KeyBytes::behind(&[], &(KeyBytes::behind(&[], &name).as_slice(), version));
+        let identity = KeyBytes::identity(name, version);
         Source::open(self.opened.owner.clone(), identity.as_slice())
     }
 
@@ -89,7 +89,7 @@ impl<K> Cache<K> {
     /// A shrink compresses and evicts, and gives the pages back to the system before it returns.
     /// What readers hold above the new budget is given back as they let go.
     pub fn resize(&self, budget_bytes: usize) -> Result<()> {
-        self.engine().maintenance.resize(&self.engine().home, budget_bytes)
+        self.engine().resize(budget_bytes)
     }
 
     /// Waits until the values that have been evicted so far are on the disk or dropped, and tells
@@ -118,6 +118,11 @@ impl<K> Cache<K> {
     /// A snapshot of the counters and gauges.
     pub fn stats(&self) -> Stats {
         self.engine().stats()
+    }
+
+    /// What each source has in memory, the largest first. It visits every entry.
+    pub fn source_stats(&self) -> Vec<SourceStats> {
+        self.engine().source_stats()
     }
 }
 

@@ -1,9 +1,9 @@
 //! Keys, as the bytes that the cache stores and compares.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, iter};
 
 use smallvec::SmallVec;
 
@@ -68,6 +68,11 @@ impl KeyBytes {
         bytes
     }
 
+    /// That of a source. The name is one part, so that none of it can pass for the version.
+    pub(super) fn identity(name: impl Key, version: impl Key) -> Self {
+        Self::behind(&[], &(Self::behind(&[], &name).as_slice(), version))
+    }
+
     #[inline]
     fn push_number(&mut self, kind: u8, number: u128) {
         let len = 16 - number.leading_zeros() as usize / 8;
@@ -109,6 +114,30 @@ impl KeyBytes {
     pub(super) fn as_label(&self) -> Label<'_> {
         Label { bytes: self.as_slice(), short: self.short }
     }
+}
+
+/// The name and the version in an [identity](KeyBytes::identity), for people to read.
+pub(super) fn describe_identity(mut identity: &[u8]) -> (String, String) {
+    let name = take_part(&mut identity).map(|(.., name)| name).unwrap_or_default();
+    (describe(name), describe(identity))
+}
+
+/// A key's numbers and texts, with spaces between.
+fn describe(mut key: &[u8]) -> String {
+    let words = iter::from_fn(|| take_part(&mut key)).filter_map(|part| match part {
+        (UNSIGNED, number, _) => Some(number.to_string()),
+        (NEGATIVE, number, _) => Some((!number.cast_signed()).to_string()),
+        (BYTES, _, bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+        _ => None,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// The next part's kind, its number and any bytes.
+fn take_part<'a>(key: &mut &'a [u8]) -> Option<(u8, u128, &'a [u8])> {
+    let &head = key.split_off_first()?;
+    let (kind, number) = (head & LIST, word_of(key.split_off(..usize::from(head & !LIST))?));
+    Some((kind, number, key.split_off(..if kind == BYTES { number as usize } else { 0 })?))
 }
 
 /// The number of a source and then the bytes of a key, as they are hashed and compared.

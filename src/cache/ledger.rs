@@ -21,7 +21,7 @@ use crate::sync::{Arc, Ordering};
 /// An entry's slots in the index, the policy and its source's list, with their spare capacity.
 const ENTRY_BYTES: usize = 48;
 /// That, and about what its buffer takes beyond the value and the key.
-const OVERHEAD_BYTES: usize = 160;
+pub(super) const OVERHEAD_BYTES: usize = 160;
 /// The handles that the index, the policy and the source hold.
 const OWN_HANDLES: usize = 3;
 
@@ -194,7 +194,7 @@ impl Ledger {
     /// Removes a resident, and remembers how much it was used.
     pub(super) fn evict(&mut self, buffer: &Buffer, capacity: usize, now: Tick) {
         self.remember(
-            self.history_hash(buffer.label()),
+            history_hash(buffer.label()),
             buffer.usage(),
             buffer.plain_len(),
             capacity,
@@ -205,7 +205,7 @@ impl Ledger {
 
     /// The hash by which the history knows a key, and what it has for it.
     pub(super) fn recall(&self, label: &[u8]) -> (u32, Usage) {
-        let hash = self.history_hash(label);
+        let hash = history_hash(label);
         (hash, self.history.recall(hash))
     }
 
@@ -267,7 +267,7 @@ impl Ledger {
     }
 
     fn remove_members(&mut self, source: SourceId) {
-        while let Some(member) = self.sources.any_member(source) {
+        while let Some(member) = self.sources.members(source).last().cloned() {
             self.remove(member.label());
         }
     }
@@ -290,11 +290,9 @@ impl Ledger {
     fn table_bytes(&self, entries: usize) -> usize {
         entries * ENTRY_BYTES + self.sources.bytes() + self.history.bytes()
     }
+}
 
-    fn history_hash(&self, label: &[u8]) -> u32 {
-        let (source, key) = split_label(label);
-        // Not the index's random hash: with this one, the same requests give the same hits.
-        let seed = XxHash3_64::oneshot(self.sources.identity(source));
-        (XxHash3_64::oneshot_with_seed(seed, key) >> 32) as u32
-    }
+/// Not the index's random hash: with this one, the same requests give the same hits.
+fn history_hash(label: &[u8]) -> u32 {
+    (XxHash3_64::oneshot_with_seed(1, label) >> 32) as u32
 }

@@ -12,6 +12,7 @@ use super::allowance::Allowance;
 use super::disk::{Patience, QUEUE_SHARE, Tier};
 use super::ledger::Ledger;
 use super::policy::{Clock, Demand, Encode, Resident, Step, TICKS_PER_CAPACITY};
+use super::ratios::Ratios;
 use super::stats::{Event, Events};
 use crate::buffer::{Buffer, Home, Keeper, Need, Pressure};
 use crate::error::Result;
@@ -43,6 +44,7 @@ pub(super) struct Maintenance {
     pub(super) tier: Option<Tier>,
     pub(super) clock: Clock,
     pub(super) events: Events,
+    pub(super) ratios: Mutex<Ratios>,
     /// Held through a resize, so that the target and the arena's budget end up the same.
     resizing: Mutex<()>,
     /// The budget. During a shrink it is lowered before the arena's is.
@@ -73,6 +75,7 @@ impl Maintenance {
             tier,
             clock,
             events: Events::default(),
+            ratios: Mutex::default(),
             resizing: Mutex::new(()),
             headroom: AtomicUsize::new(0),
             headroom_until: AtomicU64::new(0),
@@ -85,9 +88,16 @@ impl Maintenance {
         }
     }
 
+    pub(super) fn target(&self) -> usize {
+        self.target.load(Ordering::Relaxed)
+    }
+
     /// The part of the budget that entries may fill.
     pub(super) fn capacity(&self) -> usize {
-        let budget = self.target.load(Ordering::Relaxed);
+        self.capacity_of(self.target())
+    }
+
+    pub(super) fn capacity_of(&self, budget: usize) -> usize {
         let for_queue = if self.tier.is_some() { budget / QUEUE_SHARE } else { 0 };
         budget - self.headroom(budget) - for_queue
     }
@@ -156,12 +166,19 @@ impl Maintenance {
         passes
     }
 
-    pub(super) fn resize(&self, home: &Home, budget: usize) -> Result<()> {
+    /// `on_target` runs once the new budget is known, before anything is evicted for it.
+    pub(super) fn resize(
+        &self,
+        home: &Home,
+        budget: usize,
+        on_target: impl FnOnce(),
+    ) -> Result<()> {
         let _resizing = self.resizing.lock();
         let shrink =
             |encode| self.step(self.demand(0, encode, true), Pressure::Hard, Some(Patience::Long));
         self.target.store(budget, Ordering::Relaxed);
         self.clock.set_capacity(budget);
+        on_target();
         [&self.displacing, &self.wasting].into_iter().for_each(Allowance::reset);
         self.ledger.lock().adapt_to(self.capacity(), self.clock.now());
         self.tier.iter().for_each(|tier| tier.set_memory_budget(budget));
@@ -310,7 +327,7 @@ impl Maintenance {
             return self.compress(buffer, pressure);
         };
         // A scan that is never repeated must not pay for encoding, nor wear the disk.
-        let wanted = buffer.usage().is_repeat() || buffer.notes().wanted.load(Ordering::Relaxed);
+        let wanted = buffer.usage().is_repeat() || buffer.notes().is_wanted();
         let tier = self.tier.as_ref().filter(|_| wanted);
         tier.inspect(|tier| tier.offer(ledger.disk_key(buffer.label()), &buffer));
         ledger.evict(&buffer, self.capacity(), self.clock.now());
@@ -328,9 +345,13 @@ impl Maintenance {
         let turn = self.wait_to_encode();
         // A buffer that could not be encoded, for whatever reason, can still be evicted.
         let share = if buffer.is_slow_to_code() { MAX_SLOW_COPY_SHARE } else { MAX_COPY_SHARE };
-        let able = buffer.plain_len() <= self.target.load(Ordering::Relaxed) / share
+        let able = buffer.plain_len() <= self.target() / share
             && buffer.compress_idle(pressure).unwrap_or(false);
         drop(turn);
+        if !buffer.is_compressible() {
+            let sizes = (buffer.plain_len(), buffer.stored_len());
+            self.ratios.lock().learn(sizes.0, sizes.1);
+        }
         if !able || !buffer.is_compressible() {
             self.ledger.lock().policy.settle(buffer);
         }

@@ -3,8 +3,8 @@
 //! The cache counts in its own memory and copies the totals out. Calling the crate on each event
 //! would cost a registry look-up, and a handle kept from before the recorder was installed is dead.
 
-use std::thread;
 use std::time::Duration;
+use std::{array, thread};
 
 use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 
@@ -23,10 +23,14 @@ impl Stats {
     #[rustfmt::skip]
     pub fn publish(&self, cache_name: &str) {
         let Self { memory, disk, .. } = self;
+        let factors = ["0.25", "0.5", "1", "2", "4"];
+        let curve: [_; 5] = array::from_fn(|point| (factors[point], self.curve[point]));
         let counters: &[Family<'_, u64>] = &[
             ("colcache_hits_total", "Requests that found a value.", "tier",
                 &[("plain", self.plain_hits), ("compressed", self.compressed_hits), ("disk", self.disk_hits)]),
             ("colcache_misses_total", "Requests that found nothing.", "", &[("", self.misses)]),
+            ("colcache_curve_misses_total", "Requests that would have missed memory at a multiple of the budget.", "factor",
+                &curve.map(|(factor, point)| (factor, point.misses))),
             ("colcache_hit_bytes_total", "Plain bytes of the values hit.", "", &[("", self.hit_bytes)]),
             ("colcache_miss_bytes_total", "Plain bytes of the values missed.", "", &[("", self.miss_bytes)]),
             ("colcache_loads_total", "Loads that ended.", "outcome",
@@ -50,6 +54,8 @@ impl Stats {
         let gauges: &[Family<'_, f64>] = &[
             ("colcache_hit_ratio", "Share of all requests so far that hit.", "", &[("", self.hit_rate())]),
             ("colcache_byte_hit_ratio", "Share of all requested bytes so far that hit.", "", &[("", self.byte_hit_rate())]),
+            ("colcache_curve_miss_ratio", "Share of all requests so far that would have missed memory.", "factor",
+                &curve.map(|(factor, point)| (factor, point.miss_ratio()))),
             ("colcache_entries", "Values in memory.", "", &[("", self.entries as f64)]),
             ("colcache_sources", "Sources with an entry or a handle.", "", &[("", self.sources as f64)]),
             ("colcache_stored_bytes", "Bytes of buffers, by form.", "form",

@@ -5,11 +5,11 @@
 //! cancelling of the loads that it outdates are one step.
 //!
 //! Locks nest in this order: the ledger, the disk tier's state, an index shard or a buffer, the
-//! arena. Codecs,
-//! loaders and other user code run with none held.
+//! arena. Codecs, loaders and other user code run with none held.
 
 mod allowance;
 mod builder;
+mod curve;
 mod disk;
 mod engine;
 mod handle;
@@ -21,6 +21,7 @@ mod maintenance;
 mod metrics;
 mod owner;
 mod policy;
+mod ratios;
 mod request;
 mod sources;
 mod stats;
@@ -28,4 +29,4 @@ mod stats;
 pub use builder::CacheBuilder;
 pub use handle::{Cache, Source};
 pub use key::{Key, KeyBytes};
-pub use stats::{DiskStats, Stats};
+pub use stats::{CurvePoint, DiskStats, SourceStats, Stats};

@@ -51,5 +51,6 @@ impl Drop for Owner {
         let _ = self.close();
         let _ = self.writer.take().map(JoinHandle::join);
         self.engine.ledger().clear();
+        self.engine.curve.clear();
     }
 }

@@ -6,6 +6,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use super::curve::Kind;
 use super::disk::{DiskKey, Patience, Readers};
 use super::engine::{Engine, Occasion};
 use super::load::{Load, Purpose};
@@ -92,7 +93,9 @@ impl Engine {
             if let Some(hit) = self.lookup(label.into()) {
                 return Resolved::Found(hit.into());
             }
-            let flight = match self.take_turn(label, may_read_disk) {
+            let turn = self.take_turn(label, may_read_disk);
+            let is_waiter = matches!(turn, Turn::Wait(_));
+            let flight = match turn {
                 Turn::Retry => continue,
                 Turn::Miss(leader) => {
                     note_miss();
@@ -116,6 +119,9 @@ impl Engine {
             let outcome =
                 if caller == Caller::Task { flight.wait_async().await } else { flight.wait() };
             let Some(buffer) = outcome else { continue };
+            if is_waiter {
+                self.curve.see_passed(Kind::Wait, label, buffer.weight(), false);
+            }
             if flight.purpose == Purpose::Load {
                 events.add(Event::MissBytes, buffer.weight());
             } else {

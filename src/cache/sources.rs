@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use twox_hash::XxHash3_64;
+
 use super::policy::{push_tightly, swap_remove_tightly};
 use crate::buffer::Buffer;
 use crate::memory::{Releasing, Table};
@@ -13,7 +15,8 @@ use crate::sync::{Arc, Ordering};
 /// A listed source's slots in both maps, its shortest list of members, and its name's header.
 const RECORD_BYTES: usize = 384;
 
-/// The number with which the labels of a source's entries begin.
+/// The number with which the labels of a source's entries begin. It is a hash of the source unless
+/// that is taken, so what is remembered of a label outlasts the source's listing.
 pub(super) type SourceId = u32;
 
 /// Splits a label into its source and its key.
@@ -26,7 +29,6 @@ pub(super) fn split_label(label: &[u8]) -> (SourceId, &[u8]) {
 pub(super) struct Sources {
     ids: HashMap<Arc<[u8]>, SourceId>,
     records: HashMap<SourceId, Record, foldhash::fast::RandomState>,
-    next_id: SourceId,
     /// The memory of the sources that have entries. Until then a source is its handle's own.
     bytes: usize,
 }
@@ -63,13 +65,12 @@ impl Sources {
         if record.members.is_empty() { record.bytes() } else { 0 }
     }
 
-    /// Unlike its id, this is the same each time that the source is listed.
     pub(super) fn identity(&self, id: SourceId) -> &[u8] {
         &self.records[&id].identity
     }
 
-    pub(super) fn any_member(&self, id: SourceId) -> Option<Buffer> {
-        self.records.get(&id)?.members.last().cloned()
+    pub(super) fn members(&self, id: SourceId) -> &[Buffer] {
+        self.records.get(&id).map_or(&[], |record| &record.members)
     }
 
     /// Counts a new handle to the source.
@@ -78,11 +79,11 @@ impl Sources {
             self.reopen(id);
             return id;
         }
-        while self.records.contains_key(&self.next_id) {
-            self.next_id = self.next_id.wrapping_add(1);
+        let mut id = XxHash3_64::oneshot(identity) as SourceId;
+        while self.records.contains_key(&id) {
+            id = id.wrapping_add(1);
         }
-        let (id, identity) = (self.next_id, Arc::<[u8]>::from(identity));
-        self.next_id = id.wrapping_add(1);
+        let identity = Arc::<[u8]>::from(identity);
         self.ids.insert(identity.clone(), id);
         self.records.insert(id, Record { identity, handles: 1, members: Table::new_in(Releasing) });
         id

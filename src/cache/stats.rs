@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::buffer::{Count, Home};
+use super::key::describe_identity;
+use super::policy::Resident;
+use crate::buffer::{Buffer, Count, Home};
 use crate::memory::ArenaUsage;
 use crate::sync::Tally;
 
@@ -18,6 +20,7 @@ pub(super) enum Event {
     MissBytes,
     /// The bytes of all loads and inserts, which drive the policy's clock as hits do.
     OfferedBytes,
+    Offers,
     Loads,
     LoadsPassed,
     LoadsFailed,
@@ -39,6 +42,10 @@ impl Events {
         self.0.row().add(event as usize, amount)
     }
 
+    pub(super) fn total(&self, event: Event) -> u64 {
+        self.0.total(event as usize)
+    }
+
     /// Returns this thread's share of the bytes hit before.
     #[inline]
     pub(super) fn note_hit(&self, compressed: bool, bytes: usize) -> u64 {
@@ -58,6 +65,9 @@ pub struct Stats {
     pub memory: ArenaUsage,
     /// The disk tier. Without one, all of it is zero.
     pub disk: DiskStats,
+    /// How the same requests would have fared with a quarter, a half, one, two and four times the
+    /// budget. The middle one is counted, and the others are estimated from a sample of the keys.
+    pub curve: [CurvePoint; 5],
     /// Values in memory.
     pub entries: usize,
     /// Sources that have an entry or a handle.
@@ -106,6 +116,64 @@ pub struct Stats {
     pub heap_fallbacks: u64,
 }
 
+/// A point of the miss-ratio [curve](Stats::curve). Like the other counts these run from the cache's
+/// creation, so subtract two snapshots to leave out its warming up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CurvePoint {
+    /// The budget that it stands for now.
+    pub budget_bytes: usize,
+    /// Requests that memory would have served.
+    pub hits: u64,
+    /// The other requests, whether or not a disk tier would have served them.
+    pub misses: u64,
+}
+
+impl CurvePoint {
+    /// The share of requests that would have missed memory, from 0 to 1.
+    pub fn miss_ratio(&self) -> f64 {
+        share(self.misses, self.hits)
+    }
+}
+
+/// What one version of a source has in memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceStats {
+    /// The texts and numbers of its name, with spaces between. The cache's own keys have none.
+    pub name: String,
+    /// The same for its version.
+    pub version: String,
+    /// Its values.
+    pub entries: usize,
+    /// All the memory that they take, with their keys and bookkeeping.
+    pub bytes: u64,
+    /// Bytes of the values that are plain.
+    pub plain_bytes: u64,
+    /// Bytes of the values that are compressed.
+    pub compressed_bytes: u64,
+    /// What those would take if they were plain.
+    pub compressed_plain_bytes: u64,
+}
+
+impl SourceStats {
+    pub(super) fn new(identity: &[u8]) -> Self {
+        let (name, version) = describe_identity(identity);
+        Self { name, version, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, member: &Buffer) {
+        self.entries += 1;
+        self.bytes += member.bytes() as u64;
+        if member.is_compressed() {
+            self.compressed_bytes += member.stored_len() as u64;
+            self.compressed_plain_bytes += member.plain_len() as u64;
+        } else {
+            self.plain_bytes += member.plain_len() as u64;
+        }
+    }
+}
+
 /// A snapshot of a cache's disk tier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -140,10 +208,11 @@ impl Stats {
         events: &Events,
         home: &Home,
     ) -> Self {
-        let total = |event: Event| events.0.total(event as usize);
+        let total = |event| events.total(event);
         Self {
             memory,
             disk: DiskStats::default(),
+            curve: Default::default(),
             entries,
             sources,
             plain_bytes: home.count(Count::PlainBytes),
@@ -227,6 +296,11 @@ impl fmt::Display for Stats {
                 disk.entries
             )?;
         }
+        let [a, b, _, c, d] = self.curve.map(|point| 100.0 * share(point.hits, point.misses));
+        writeln!(
+            f,
+            "memory would hit {a:.0}% at 1/4 of the budget, {b:.0}% at 1/2, {c:.0}% at 2x, {d:.0}% at 4x"
+        )?;
         write!(
             f,
             "{:.1}% hits ({plain_hits} plain, {compressed_hits} compressed, {disk_hits} disk), {misses} misses, \

@@ -12,6 +12,7 @@ mod extents;
 mod heap;
 mod node;
 mod pages;
+mod poison;
 mod pool;
 mod slabs;
 mod space;

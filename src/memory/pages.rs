@@ -6,7 +6,7 @@ use std::ptr;
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::Extent;
+use super::{Extent, poison};
 use crate::error::{Error, Result};
 
 const PROTECTION: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -55,6 +55,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        poison::allow(self.0);
         // SAFETY: This is the whole mapping. The pool drops a region only when no extent is out,
         // or with the arena, which every block keeps alive.
         let _ = unsafe { mm::munmap(pointer(self.0), self.0.len) };

@@ -4,10 +4,10 @@
 //! (free, whole pages that are not resident). The budget bounds [`Pool::committed`], which counts
 //! warm bytes too: the system does not know that they are free.
 
-use super::Extent;
 use super::extents::Extents;
 use super::pages::{self, HUGE_PAGE_BYTES, Region, page_size};
 use super::slabs::{MAX_SLOT_BYTES, Slabs};
+use super::{Extent, poison};
 use crate::error::{Error, Result};
 
 /// The heap that the books spend on an extent. Taken ones pay too, though they have no record, so
@@ -175,6 +175,7 @@ impl Pool {
             // The spare page keeps ranges of neighbouring mappings from merging.
             let region = Region::map(usable + page_size())?;
             self.cold.insert(Extent { start: region.extent().start, len: usable });
+            poison::forbid(region.extent());
             self.regions.push(region);
         }
     }

@@ -18,7 +18,7 @@ use std::{io, slice};
 use super::arena::{Gauge, Lifetime};
 use super::pages::Region;
 use super::slabs::MAX_SLOT_BYTES;
-use super::{ALIGN, Arena, Extent, MAX_BUFFER_BYTES};
+use super::{ALIGN, Arena, Extent, MAX_BUFFER_BYTES, poison};
 use crate::error::{Error, Result};
 
 /// Every span is a multiple of this, which leaves its low bits for the flags below.
@@ -114,6 +114,8 @@ impl<C: Control> Space<C> {
         // A stashed block may be several times larger, and its span must still fit the lease.
         let lifetime = if wanted > MAX_BUFFER_BYTES / 4 { Lifetime::Stored } else { lifetime };
         let extent = arena.take(wanted, lifetime)?;
+        poison::allow(Extent { start: extent.start, len });
+        poison::allow(Extent::between(extent.end() - size_of::<C>(), extent.end()));
         let start = ptr::with_exposed_provenance_mut(extent.start);
         let start = NonNull::new(start).expect("mappings are never at address 0");
         let lease =
@@ -210,7 +212,10 @@ impl<C> Drop for Space<C> {
         let span = self.lease.span();
         let extent = Extent { start: self.start.addr().get(), len: span };
         match &self.arena {
-            Some(arena) if !self.lease.is_on_heap() => arena.put(extent, self.lease.lifetime()),
+            Some(arena) if !self.lease.is_on_heap() => {
+                poison::forbid(extent);
+                arena.put(extent, self.lease.lifetime());
+            }
             overflow_of => {
                 if span >= MAPPED_HEAP_BYTES {
                     // SAFETY: `on_heap` leaked a region of this extent, and we are its last owner.

@@ -4,6 +4,8 @@
 //! never written read as zeros; and `sync` makes a file's contents and length durable, as
 //! `sync_dir` does a directory's names.
 
+#[cfg(all(test, feature = "arrow"))]
+mod flaky;
 mod mapped;
 mod native;
 #[cfg(any(test, colcache_loom))]
@@ -13,6 +15,8 @@ use std::ffi::OsString;
 use std::io::{self, IoSliceMut};
 use std::path::{Path, PathBuf};
 
+#[cfg(all(test, feature = "arrow"))]
+pub(crate) use flaky::FlakyDisk;
 pub(crate) use mapped::Mapping;
 #[cfg(any(test, colcache_loom))]
 pub use simulated::SimulatedDisk;

@@ -225,3 +225,33 @@ fn a_part_is_described_and_validated() {
             && String::from_utf8(cut.stderr).unwrap().contains("/p: malformed")
     );
 }
+
+#[test]
+fn the_page_stands_alone_and_keeps_names_as_text() {
+    let dir = TempDir::new().unwrap();
+    let [data, page] = ["<img src=x>&.parquet", "page.html"].map(|name| dir.path().join(name));
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..ROWS as i64));
+    let batch = RecordBatch::try_from_iter([("</td><script>\"\n", numbers)]).unwrap();
+    let mut writer =
+        ArrowWriter::try_new(File::create(&data).unwrap(), batch.schema(), None).unwrap();
+    writer.write(&batch).and_then(|()| writer.close()).unwrap();
+
+    let report = scan(&["--budget", "8MiB", "--report"], &[&page, &data]);
+    assert_eq!(report["files"][0]["entries"], 13);
+    assert_eq!(report["curve"][4]["budget_bytes"], 32 << 20);
+    let html = fs::read_to_string(&page).unwrap();
+    assert!(
+        html.contains("&lt;/td&gt;&lt;script&gt;&quot;\\n")
+            && html.contains("&lt;img src=x&gt;&amp;")
+    );
+    assert!(
+        ["<script", "<img", "href", "url(", "NaN", "inf"].iter().all(|bad| !html.contains(bad))
+    );
+    assert_eq!((html.matches("<svg").count(), html.matches("<polygon").count()), (3, 7));
+
+    // Forgetting the page's name must not cost the first file.
+    let before = fs::read(&data).unwrap();
+    let refused = run(&["scan", "--report"], &[&data, &data]);
+    assert!(refused.status.code() == Some(1) && fs::read(&data).unwrap() == before);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 2);
+}

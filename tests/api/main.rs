@@ -11,6 +11,7 @@ mod cdc;
 #[cfg(feature = "cli")]
 mod cli;
 mod codecs;
+mod curve;
 mod disk;
 #[cfg(feature = "arrow")]
 mod filter;

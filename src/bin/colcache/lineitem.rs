@@ -16,7 +16,7 @@ use tpchgen::generators::LineItemGenerator;
 use tpchgen_arrow::LineItemArrow;
 
 use crate::input::CHUNK_ROWS;
-use crate::report::progress;
+use crate::terminal::progress;
 
 pub const DEFAULT_SCALE: f64 = 0.5;
 const ROWS_PER_SCALE: f64 = 6e6;

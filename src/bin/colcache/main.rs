@@ -1,14 +1,19 @@
 //! The `colcache` command: try the cache on your own files.
 
 mod budget;
+mod chart;
 mod input;
 mod ipc_check;
 mod lineitem;
 mod log;
 mod measure;
+mod page;
 mod part;
 mod report;
 mod scan;
+mod tables;
+mod terminal;
+mod timeline;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,6 +23,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::budget::Budget;
+use crate::page::PageFile;
 
 /// An off-heap, compressed column buffer cache for query engines.
 #[derive(Parser)]
@@ -93,6 +99,9 @@ struct ScanArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Also write a page with charts to this file
+    #[arg(long, value_name = "FILE.html", conflicts_with = "no_cache")]
+    report: Option<PathBuf>,
     /// The TPC-H scale, if no file is given
     #[arg(long, default_value_t = lineitem::DEFAULT_SCALE, value_parser = lineitem::parse_scale, conflicts_with = "files")]
     scale: f64,
@@ -118,13 +127,14 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("colcache: {}", report::printable(&format!("{error:#}")));
+            eprintln!("colcache: {}", terminal::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
 }
 
 fn scan(args: ScanArgs) -> Result<()> {
+    let page = args.report.as_deref().map(PageFile::create).transpose()?;
     let generated = args.files.is_empty().then(|| lineitem::temporary(args.scale)).transpose()?;
     let files = generated.as_ref().map_or(args.files, |generated| vec![generated.path()]);
     let settings = scan::Settings {
@@ -133,8 +143,10 @@ fn scan(args: ScanArgs) -> Result<()> {
         passes: args.passes,
         threads: args.threads,
         verify: args.verify,
+        timeline: page.is_some(),
     };
     let report = scan::run(&files, &settings)?;
+    page.map(|page| page.write(&report)).transpose()?;
     let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
     Ok(writeln!(io::stdout(), "{text}")?)
 }

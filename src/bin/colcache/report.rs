@@ -1,35 +1,15 @@
-//! What a scan found, as tables or as JSON, and the progress on the way there.
+//! What a scan found. Its JSON is these fields.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use colcache::arrow_schema::{DataType, Field};
-use colcache::{Encoding, Stats};
-use comfy_table::{CellAlignment, Table, presets};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use colcache::{Encoding, SourceStats, Stats};
 use serde::Serialize;
 
 use crate::input::{Input, Part};
-
-/// A bar on standard error, if that is a terminal. It goes away when it is dropped.
-pub fn progress(title: String, len: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:20} {bar:40} {percent:>3}%")
-        .expect("the template is valid");
-    ProgressBar::new(len)
-        .with_style(style)
-        .with_message(title)
-        .with_finish(ProgressFinish::AndClear)
-}
-
-/// Escapes what would break a line or drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
-}
+use crate::timeline::Moment;
 
 /// A column's figures, or one part's share of them.
 #[derive(Clone, Copy, Default)]
@@ -94,43 +74,91 @@ impl<'a> Columns<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
-    logical_bytes: u64,
-    largest_chunk_bytes: u64,
-    budget_bytes: usize,
-    peak_cache_bytes: usize,
+    pub logical_bytes: u64,
+    pub largest_chunk_bytes: u64,
+    pub budget_bytes: usize,
+    pub peak_cache_bytes: usize,
     /// Logical bytes over compressed bytes. Absent without a cache.
-    ratio: Option<f64>,
-    verified: bool,
-    columns: Vec<ColumnRow>,
-    passes: Vec<Pass>,
+    pub ratio: Option<f64>,
+    pub verified: bool,
+    pub columns: Vec<ColumnRow>,
+    pub passes: Vec<Pass>,
+    pub files: Vec<FileRow>,
+    pub curve: Vec<CurveRow>,
+    #[serde(skip)]
+    pub timeline: Vec<Moment>,
 }
 
 #[derive(Serialize)]
-struct ColumnRow {
-    name: String,
-    data_type: String,
-    logical_bytes: u64,
-    encoding: Option<String>,
-    ratio: Option<f64>,
+pub struct ColumnRow {
+    pub name: String,
+    pub data_type: String,
+    pub logical_bytes: u64,
+    pub encoding: Option<String>,
+    pub ratio: Option<f64>,
 }
 
 #[derive(Serialize)]
 pub struct Pass {
-    seconds: f64,
-    gb_per_s: f64,
-    hit_rate: f64,
-    plain_hit_rate: f64,
-    compressed_hit_rate: f64,
-    disk_hit_rate: f64,
-    disk_bytes: u64,
-    cache_bytes: usize,
-    plain_bytes: u64,
-    compressed_bytes: u64,
-    compressions: u64,
-    evictions: u64,
-    heap_fallbacks: u64,
+    pub seconds: f64,
+    pub gb_per_s: f64,
+    pub hit_rate: f64,
+    pub plain_hit_rate: f64,
+    pub compressed_hit_rate: f64,
+    pub disk_hit_rate: f64,
+    pub disk_bytes: u64,
+    pub cache_bytes: usize,
+    pub plain_bytes: u64,
+    pub compressed_bytes: u64,
+    pub compressions: u64,
+    pub evictions: u64,
+    pub heap_fallbacks: u64,
+}
+
+/// What a file has in memory at the end.
+#[derive(Serialize)]
+pub struct FileRow {
+    pub path: String,
+    pub entries: usize,
+    pub cache_bytes: u64,
+    pub plain_bytes: u64,
+    pub compressed_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct CurveRow {
+    pub budget_bytes: usize,
+    pub miss_ratio: f64,
+    pub last_pass_miss_ratio: f64,
+}
+
+impl FileRow {
+    pub fn new(input: &Input, held: &SourceStats) -> Self {
+        Self {
+            path: input.path.display().to_string(),
+            entries: held.entries,
+            cache_bytes: held.bytes,
+            plain_bytes: held.plain_bytes,
+            compressed_bytes: held.compressed_bytes,
+        }
+    }
+}
+
+impl CurveRow {
+    pub fn all(before_last_pass: &Stats, end: &Stats) -> Vec<Self> {
+        let rows = before_last_pass.curve.iter().zip(end.curve).map(|(before, end)| {
+            let requests = (end.hits + end.misses) - (before.hits + before.misses);
+            Self {
+                budget_bytes: end.budget_bytes,
+                miss_ratio: end.miss_ratio(),
+                last_pass_miss_ratio: (end.misses - before.misses).min(requests) as f64
+                    / requests.max(1) as f64,
+            }
+        });
+        rows.collect()
+    }
 }
 
 impl Pass {
@@ -156,13 +184,8 @@ impl Pass {
 }
 
 impl Report {
-    pub fn new(
-        columns: Columns<'_>,
-        budget_bytes: usize,
-        peak_cache_bytes: usize,
-        verified: bool,
-        passes: Vec<Pass>,
-    ) -> Self {
+    /// With what the columns tell.
+    pub fn new(columns: Columns<'_>) -> Self {
         let total = columns.total();
         let rows = columns.totals.into_iter().map(|(field, column)| ColumnRow {
             name: field.name().clone(),
@@ -174,100 +197,9 @@ impl Report {
         Self {
             logical_bytes: total.logical_bytes,
             largest_chunk_bytes: total.largest_chunk_bytes,
-            budget_bytes,
-            peak_cache_bytes,
             ratio: total.ratio(),
-            verified,
             columns: rows.collect(),
-            passes,
+            ..Self::default()
         }
-    }
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).to_string()
-}
-
-fn ratio(ratio: Option<f64>) -> String {
-    ratio.map_or("-".into(), |ratio| format!("{ratio:.1}x"))
-}
-
-/// A table whose first `text_columns` are aligned left, and the rest right.
-fn table<const N: usize>(
-    header: [&str; N],
-    text_columns: usize,
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table
-        .column_iter_mut()
-        .skip(text_columns)
-        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    table.trim_fmt()
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MAX_TYPE_CHARS: usize = 40;
-        let columns = self.columns.iter().map(|column| {
-            let data_type = format!("{:.MAX_TYPE_CHARS$}", printable(&column.data_type));
-            let encoding = column.encoding.clone().unwrap_or("-".into());
-            [
-                printable(&column.name),
-                data_type,
-                encoding,
-                size(column.logical_bytes),
-                ratio(column.ratio),
-            ]
-        });
-        writeln!(f, "{}\n", table(["column", "type", "encoding", "logical", "ratio"], 3, columns))?;
-
-        let percent = |rate: f64| format!("{:.1}%", 100.0 * rate);
-        let passes = self.passes.iter().zip(1..).map(|(pass, number)| {
-            [
-                format!("{number}"),
-                format!("{:.3}", pass.seconds),
-                format!("{:.1}", pass.gb_per_s),
-                percent(pass.plain_hit_rate),
-                percent(pass.compressed_hit_rate),
-                percent(pass.disk_hit_rate),
-                size(pass.plain_bytes),
-                size(pass.compressed_bytes),
-                size(pass.cache_bytes as u64),
-                size(pass.disk_bytes),
-            ]
-        });
-        let header = [
-            "pass",
-            "seconds",
-            "GB/s",
-            "plain hits",
-            "compressed hits",
-            "disk hits",
-            "plain",
-            "compressed",
-            "memory",
-            "disk",
-        ];
-        writeln!(f, "{}\n", table(header, 0, passes))?;
-
-        write!(f, "{} logical", size(self.logical_bytes))?;
-        if self.ratio.is_some() {
-            let (budget, peak) =
-                (size(self.budget_bytes as u64), size(self.peak_cache_bytes as u64));
-            write!(f, ", ratio {}; budget {budget}, peak {peak}", ratio(self.ratio))?;
-        }
-        f.write_str(if self.verified { "; every read verified" } else { "" })?;
-        let enough = (20 * self.largest_chunk_bytes).min(self.logical_bytes);
-        if self.ratio.is_some() && (self.budget_bytes as u64) < enough {
-            let largest = size(self.largest_chunk_bytes);
-            write!(
-                f,
-                "\nChunks of up to {largest} leave this budget little room. Try {} or more.",
-                size(enough)
-            )?;
-        }
-        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The passes over the files.
 
+use std::collections::HashMap;
 use std::hint::black_box;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,12 +9,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use colcache::arrow_array::ArrayRef;
-use colcache::{Cache, ColumnBuffer, Fetch, Source};
+use colcache::{Cache, ColumnBuffer, Fetch, Source, Stats};
 
 use crate::budget::Budget;
 use crate::input::{Input, Part, Reader};
 use crate::measure::Measure;
-use crate::report::{Column, Columns, Pass, Report, printable, progress};
+use crate::report::{Column, Columns, CurveRow, FileRow, Pass, Report};
+use crate::terminal::{printable, progress};
+use crate::timeline;
 
 pub struct Settings {
     /// Without one there is no cache.
@@ -22,6 +25,7 @@ pub struct Settings {
     pub passes: u32,
     pub threads: u32,
     pub verify: bool,
+    pub timeline: bool,
 }
 
 /// The row group or batch, the chunk in it, and the column.
@@ -67,16 +71,11 @@ pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
     }
     let stats = || cache.as_ref().map(Cache::stats).unwrap_or_default();
 
-    let mut passes = Vec::new();
-    for pass in 1..=settings.passes {
-        let (before, start) = (stats(), Instant::now());
-        let title = format!("pass {pass} of {}", settings.passes);
-        black_box(for_each(&jobs, title, settings, |job, reader| {
-            read(job, reader, settings.verify)
-        })?);
-        passes.push(Pass::new(start.elapsed(), logical_bytes, &before, &stats()));
-    }
-    let peak_cache_bytes = stats().memory.peak_resident_bytes;
+    let work = || passes(&jobs, settings, logical_bytes, stats);
+    let ((passes, before_last_pass), timeline) =
+        if settings.timeline { timeline::record(stats, work)? } else { (work()?, Vec::new()) };
+    let end = stats();
+    let files = cache.as_ref().map(|cache| files_in(cache, &inputs)).unwrap_or_default();
 
     if let Some(cache) = &cache {
         cache.close()?;
@@ -90,8 +89,45 @@ pub fn run(files: &[PathBuf], settings: &Settings) -> Result<Report> {
             columns.add(job.input, &job.part, encodings);
         }
     }
-    let verified = settings.verify && cache.is_some();
-    Ok(Report::new(columns, budget_bytes.unwrap_or(0), peak_cache_bytes, verified, passes))
+    Ok(Report {
+        budget_bytes: budget_bytes.unwrap_or(0),
+        peak_cache_bytes: end.memory.peak_resident_bytes,
+        verified: settings.verify && cache.is_some(),
+        passes,
+        files,
+        curve: cache.map(|_| CurveRow::all(&before_last_pass, &end)).unwrap_or_default(),
+        timeline,
+        ..Report::new(columns)
+    })
+}
+
+/// Also gives the statistics from before the last.
+fn passes(
+    jobs: &[Job<'_>],
+    settings: &Settings,
+    logical_bytes: u64,
+    stats: impl Fn() -> Stats,
+) -> Result<(Vec<Pass>, Stats)> {
+    let (mut passes, mut before) = (Vec::new(), Stats::default());
+    for pass in 1..=settings.passes {
+        before = stats();
+        let (start, title) = (Instant::now(), format!("pass {pass} of {}", settings.passes));
+        black_box(for_each(jobs, title, settings, |job, reader| {
+            read(job, reader, settings.verify)
+        })?);
+        passes.push(Pass::new(start.elapsed(), logical_bytes, &before, &stats()));
+    }
+    Ok((passes, before))
+}
+
+fn files_in(cache: &Cache<ChunkKey>, inputs: &[Input]) -> Vec<FileRow> {
+    let name = |input: &Input| format!("{} {}", input.identity.0, input.identity.1);
+    let by_name: HashMap<_, _> = inputs.iter().map(|input| (name(input), input)).collect();
+    cache
+        .source_stats()
+        .iter()
+        .filter_map(|held| Some(FileRow::new(by_name.get(&held.name)?, held)))
+        .collect()
 }
 
 /// Runs the jobs on the threads, and gives their results in order.

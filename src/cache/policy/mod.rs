@@ -4,17 +4,20 @@
 //! Everything enters a small FIFO window. A resident that leaves it is admitted if there is room.
 //! If not, and it has been asked for twice, room is made by compressing. When nothing is left to
 //! compress it must beat the weakest of a sample of the admitted: by more than one request, or by
-//! having come back in a small part of the time for which that one has been idle. A loop that is larger than the cache therefore keeps a stable part of itself, and a scan that is never
-//! repeated passes through the window without encoding or displacing anything.
+//! having come back in a small part of the time for which that one has been idle. A loop that is
+//! larger than the cache therefore keeps a stable part of itself, and a scan that is never repeated
+//! passes through the window without encoding or displacing anything.
 //!
 //! The window is there for bursts. While newcomers keep leaving it without a hit, a load that would
 //! do the same need not enter at all.
 
 mod history;
+mod replay;
 mod roster;
 mod usage;
 
 pub(super) use history::History;
+pub(super) use replay::{Replay, Sizes};
 use roster::{List, Roster};
 pub(super) use roster::{MAX_RESIDENTS, push_tightly, swap_remove_tightly};
 use usage::WINDOWS_PER_CAPACITY;
