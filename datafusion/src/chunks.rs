@@ -12,22 +12,23 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::filter;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::parquet::arrow::async_reader::{AsyncFileReader, ParquetRecordBatchStream};
-use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType,
 };
 use futures::TryStreamExt;
 
+use crate::echo::Echoes;
 use crate::external;
 use crate::key::{CHUNK_ROWS, ChunkKey};
-use crate::prune::Connect;
+use crate::prune::Pruner;
 
 #[derive(Clone)]
 pub(crate) enum Chunk {
     Buffer(ColumnBuffer),
-    /// It is too large or too deeply nested for a buffer.
+    /// It is too large or too deeply nested for a buffer, or the cache has been offered it already.
     Array(ArrayRef),
 }
 
@@ -68,15 +69,28 @@ impl TierCounts {
 
 /// The columns of one version of one file that a scan reads.
 pub(crate) struct FileChunks {
+    pub(crate) path: String,
     pub(crate) source: Source<ChunkKey>,
-    pub(crate) footer: ArrowReaderMetadata,
-    pub(crate) connect: Connect,
-    /// Each one's number in the file, in order, and the name of its type.
-    pub(crate) columns: Vec<(usize, Arc<str>)>,
+    /// It has the footer and the query.
+    pub(crate) pruner: Pruner,
     pub(crate) counts: TierCounts,
+    pub(crate) echoes: Echoes,
 }
 
-/// Chunks must be asked for in order. Columns have their places in [`FileChunks::columns`].
+impl FileChunks {
+    fn columns(&self) -> &[(usize, Arc<str>)] {
+        &self.pruner.query.columns
+    }
+
+    async fn offer(&self, key: ChunkKey, array: &ArrayRef) -> Option<ColumnBuffer> {
+        if !self.echoes.claim((&self.path, &key)) {
+            return None;
+        }
+        self.source.get_or_load_async(&key, || async { Ok::<_, Infallible>(array) }).await.ok()
+    }
+}
+
+/// Chunks must be asked for in order. Columns have their places in the query's.
 pub(crate) struct GroupChunks {
     file: Arc<FileChunks>,
     row_group: usize,
@@ -103,7 +117,7 @@ impl GroupChunks {
         wanted: Vec<usize>,
     ) -> Self {
         Self {
-            current: (0, vec![None; file.columns.len()]),
+            current: (0, vec![None; file.columns().len()]),
             file,
             row_group,
             rows,
@@ -135,7 +149,7 @@ impl GroupChunks {
     }
 
     fn key(&self, chunk: usize, column: usize) -> ChunkKey {
-        let (column, decoded_type) = self.file.columns[column].clone();
+        let (column, decoded_type) = self.file.columns()[column].clone();
         ChunkKey { row_group: self.row_group, chunk, column, decoded_type }
     }
 
@@ -146,14 +160,16 @@ impl GroupChunks {
     }
 
     async fn find(&mut self, column: usize) -> Option<ColumnBuffer> {
-        let (FileChunks { source, counts, .. }, key) =
+        let (FileChunks { path, source, counts, echoes, .. }, key) =
             (&*self.file, self.key(self.current.0, column));
-        let in_memory = source.peek(&key).is_some();
-        // Its load will count the miss.
-        if !in_memory && !source.contains(&key) {
-            return None;
-        }
-        let buffer = source.get_async(&key).await?;
+        let peeked = source.peek(&key);
+        let in_memory = peeked.is_some();
+        let buffer = match peeked {
+            Some(buffer) if echoes.is_echo((path, &key)) => buffer,
+            // Its load will count the miss.
+            None if !source.contains(&key) => return None,
+            _ => source.get_async(&key).await?,
+        };
         match (in_memory, buffer.compression_state()) {
             (false, _) => counts.disk.add(1),
             (true, 0) => counts.compressed.add(1),
@@ -186,16 +202,10 @@ impl GroupChunks {
                     continue;
                 }
                 self.file.counts.missed.add(1);
-                let loaded = self
-                    .file
-                    .source
-                    .get_or_load_async(&self.key(chunk, column), || async {
-                        Ok::<_, Infallible>(array)
-                    })
-                    .await;
+                let loaded = self.file.offer(self.key(chunk, column), array).await;
                 if is_current {
                     self.current.1[column] =
-                        Some(loaded.map_or_else(|_| Chunk::Array(array.clone()), Chunk::Buffer));
+                        Some(loaded.map_or_else(|| Chunk::Array(array.clone()), Chunk::Buffer));
                 }
             }
         }
@@ -211,23 +221,22 @@ impl GroupChunks {
             (chunk, column) == (self.current.0, missing)
                 || !self.file.source.contains(&self.key(chunk, column))
         };
-        let columns: Vec<_> = (0..self.file.columns.len())
+        let columns: Vec<_> = (0..self.file.columns().len())
             .filter(|&column| ahead.iter().any(|&chunk| lacks(chunk, column)))
             .collect();
         let has_gap =
             |&chunk: &usize| evicting || columns.iter().any(|&column| lacks(chunk, column));
         let chunks: VecDeque<_> = ahead.iter().copied().filter(has_gap).collect();
 
-        let FileChunks { footer, connect, .. } = &*self.file;
+        let builder = self.file.pruner.footer.reader()?;
         let roots = ProjectionMask::roots(
-            footer.parquet_schema(),
-            columns.iter().map(|&column| self.file.columns[column].0),
+            builder.parquet_schema(),
+            columns.iter().map(|&column| self.file.columns()[column].0),
         );
-        let mut builder =
-            ParquetRecordBatchStreamBuilder::new_with_metadata(connect()?, footer.clone())
-                .with_row_groups(vec![self.row_group])
-                .with_projection(roots)
-                .with_batch_size(CHUNK_ROWS);
+        let mut builder = builder
+            .with_row_groups(vec![self.row_group])
+            .with_projection(roots)
+            .with_batch_size(CHUNK_ROWS);
         if chunks.len() < self.rows.div_ceil(CHUNK_ROWS) {
             let ranges = chunks.iter().map(|&chunk| rows_of(chunk, self.rows));
             builder = builder

@@ -9,7 +9,7 @@ pub(crate) const CHUNK_ROWS: usize = 8192;
 
 /// The key of a [`ScanCache`](crate::ScanCache)'s entries. The store, the path and the version of
 /// the file are the entry's source.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct ChunkKey {
     pub(crate) row_group: usize,
     pub(crate) chunk: usize,

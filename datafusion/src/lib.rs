@@ -20,9 +20,17 @@
 // Each module imports only from those listed before it.
 mod key;
 
+mod echo;
+
 mod native;
 
+mod optional;
+
 mod sieve;
+
+mod query;
+
+mod footer;
 
 mod prune;
 

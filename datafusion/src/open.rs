@@ -1,11 +1,11 @@
 //! Opens one file of a scan: its version, its footer, and the query in the file's own terms.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use colcache::Cache;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -16,25 +16,27 @@ use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::{ObjectStore, ObjectStoreExt};
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
+use datafusion::parquet::schema::types::TypePtr;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
-use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_projection;
 use datafusion::physical_expr_adapter::{
     PhysicalExprAdapterFactory, replace_columns_with_literals,
 };
-use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_optimizer::pruning::FilePruner;
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, Time};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
+use datafusion::scalar::ScalarValue;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::chunks::{FileChunks, TierCounts};
+use crate::echo::Echoes;
+use crate::footer::{Connect, Footer};
 use crate::key::ChunkKey;
-use crate::prune::{Connect, Pruner};
-use crate::rows::{Query, Rows};
-use crate::sieve::columns_of;
+use crate::prune::Pruner;
+use crate::query::{Exprs, Query};
+use crate::rows::{Output, Rows};
 
 /// One partition of a scan.
 pub(crate) struct Scan {
@@ -49,46 +51,25 @@ pub(crate) struct Scan {
     pub(crate) predicate: Option<Arc<dyn PhysicalExpr>>,
     /// Set only if any rows will do.
     pub(crate) limit: Option<usize>,
-    pub(crate) batch_size: usize,
+    pub(crate) output: Output,
     pub(crate) partition: usize,
     pub(crate) metrics: ExecutionPlanMetricsSet,
     pub(crate) counts: TierCounts,
-    pub(crate) compute_time: Time,
+    pub(crate) echoes: Echoes,
+    /// The latest file's, unless it was left to DataFusion's own reader.
+    pub(crate) latest: Mutex<Option<(FileKind, Arc<Query>)>>,
 }
 
-/// The projection and the predicate, on their way from the table's terms to a file's.
-struct Exprs {
+/// All of a file that its [`Query`] depends on.
+#[derive(PartialEq)]
+pub(crate) struct FileKind {
+    columns: TypePtr,
+    /// These may refine the columns' types.
+    notes: Option<Vec<KeyValue>>,
+    given_schema: Option<SchemaRef>,
+    partition_values: Vec<ScalarValue>,
+    /// It may have the file's name in it.
     projection: ProjectionExprs,
-    predicate: Option<Arc<dyn PhysicalExpr>>,
-}
-
-impl Exprs {
-    fn rewrite(
-        self,
-        rewrite: impl Fn(Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>>,
-    ) -> Result<Self> {
-        Ok(Self {
-            predicate: self.predicate.map(&rewrite).transpose()?,
-            projection: self.projection.try_map_exprs(&rewrite)?,
-        })
-    }
-
-    /// Whether DataFusion would read only some fields of a nested column.
-    fn prune_nested(&self, schema: &Schema) -> Result<bool> {
-        let computed = self
-            .projection
-            .iter()
-            .map(|output| &output.expr)
-            .filter(|expr| expr.downcast_ref::<Column>().is_none());
-        let columns = columns_of(computed.chain(&self.predicate), schema)?;
-        let has_struct = |&column: &usize| {
-            Schema::new(vec![schema.field(column).clone()])
-                .flattened_fields()
-                .iter()
-                .any(|field| matches!(field.data_type(), DataType::Struct(_)))
-        };
-        Ok(columns.iter().any(has_struct))
-    }
 }
 
 impl Scan {
@@ -129,34 +110,21 @@ impl Scan {
             Ok(scan.readers.create_reader(scan.partition, bytes.clone(), hint, &scan.metrics)?)
         });
         let timer = metrics.metadata_load_time.timer();
-        let footer = self.footer(&file, &connect).await?;
+        let metadata = connect()?.get_metadata(Some(&reader_options(&file))).await?;
         drop(timer);
 
-        let schema = footer.schema().clone();
-        if exprs.predicate.is_some() || *self.table.file_schema() != schema {
-            let (adapter, simplifier) = (
-                self.adapters.create(self.table.file_schema().clone(), schema.clone())?,
-                PhysicalExprSimplifier::new(&schema),
-            );
-            exprs = exprs.rewrite(|expr| simplifier.simplify(adapter.rewrite(expr)?))?;
-        }
-        if exprs.prune_nested(&schema)? {
+        // The Parquet crate would cut batches to the file's count, and then they are not chunks.
+        let groups = metadata.row_groups();
+        if groups.iter().any(|group| group.num_rows() > metadata.file_metadata().num_rows()) {
             return Ok(None);
         }
+        let Some(query) = self.query(&file, &metadata, exprs)? else { return Ok(None) };
         metrics.files_ranges_pruned_statistics.add_matched(1);
-        let generation = exprs.predicate.as_ref().map_or(0, snapshot_generation);
-        let mut pruner =
-            Pruner { footer, connect: connect.clone(), options: self.options.clone(), metrics };
-        let plan = pruner.plan(&file, exprs.predicate.as_ref(), self.limit).await?;
+        let (generation, footer) =
+            (query.generation(), Footer::new(metadata, query.file_schema.clone(), connect));
+        let mut pruner = Pruner { footer, query, metrics };
+        let plan = pruner.plan(&file, self.limit).await?;
 
-        let read = columns_of(
-            exprs.projection.iter().map(|output| &output.expr).chain(&exprs.predicate),
-            &schema,
-        )?;
-        let columns = read
-            .iter()
-            .map(|&column| (column, schema.field(column).data_type().to_string().into()))
-            .collect();
         let meta = &file.object_meta;
         let modified =
             (meta.last_modified.timestamp(), meta.last_modified.timestamp_subsec_nanos());
@@ -165,14 +133,13 @@ impl Scan {
             (meta.size, modified, &meta.e_tag, &meta.version),
         );
         let chunks = FileChunks {
+            path,
             source,
-            footer: pruner.footer.clone(),
-            connect,
-            columns,
+            pruner,
             counts: self.counts.clone(),
+            echoes: self.echoes.clone(),
         };
-        let query = self.query(exprs, Arc::new(schema.project(&read)?))?;
-        Ok(Some(Rows::stream(query, chunks, pruner, (plan, generation))))
+        Ok(Some(Rows::stream(self.output.clone(), chunks, (plan, generation))))
     }
 
     /// Asks the store for the file's version, since DataFusion keeps listings and drops e-tags from
@@ -189,37 +156,48 @@ impl Scan {
         file.object_meta.e_tag.is_some() || file.object_meta.last_modified.timestamp() != 0
     }
 
-    /// With the types that the table wants, where the file can be decoded as those.
-    async fn footer(
+    fn query(
         &self,
         file: &PartitionedFile,
-        connect: &Connect,
-    ) -> Result<ArrowReaderMetadata> {
-        let as_schema = |schema: SchemaRef| ArrowReaderOptions::new().with_schema(schema);
-        let options = file.arrow_schema.clone().map_or_else(ArrowReaderOptions::new, as_schema);
-        let footer = ArrowReaderMetadata::load_async(&mut connect()?, options).await?;
-        Ok(match apply_file_schema_type_coercions(self.table.file_schema(), footer.schema()) {
-            Some(schema) => {
-                ArrowReaderMetadata::try_new(footer.metadata().clone(), as_schema(schema.into()))?
-            }
-            None => footer,
-        })
+        footer: &Arc<ParquetMetaData>,
+        mut exprs: Exprs,
+    ) -> Result<Option<Arc<Query>>> {
+        let kind = FileKind {
+            columns: footer.file_metadata().schema_descr().root_schema_ptr(),
+            notes: footer.file_metadata().key_value_metadata().cloned(),
+            given_schema: file.arrow_schema.clone(),
+            partition_values: file.partition_values.clone(),
+            projection: exprs.projection.clone(),
+        };
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, query)) = latest.as_ref().filter(|(latest, _)| *latest == kind) {
+            return Ok(Some(query.clone()));
+        }
+        let (table, own) = (
+            self.table.file_schema(),
+            ArrowReaderMetadata::try_new(footer.clone(), reader_options(file))?,
+        );
+        // The types that the table wants, where the file can be decoded as those.
+        let schema = apply_file_schema_type_coercions(table, own.schema())
+            .map_or_else(|| own.schema().clone(), Arc::new);
+        if exprs.predicate.is_some() || *table != schema {
+            let (adapter, simplifier) = (
+                self.adapters.create(table.clone(), schema.clone())?,
+                PhysicalExprSimplifier::new(&schema),
+            );
+            exprs = exprs.rewrite(|expr| simplifier.simplify(adapter.rewrite(expr)?))?;
+        }
+        if exprs.prune_nested(&schema)? {
+            return Ok(None);
+        }
+        let query = Arc::new(Query::new(exprs, schema, self.options.clone())?);
+        Ok(Some(latest.insert((kind, query)).1.clone()))
     }
+}
 
-    fn query(&self, exprs: Exprs, schema: SchemaRef) -> Result<Query> {
-        let inputs = columns_of(exprs.projection.iter().map(|output| &output.expr), &schema)?;
-        let input_schema = Arc::new(schema.project(&inputs)?);
-        let projection =
-            exprs.projection.try_map_exprs(|expr| reassign_expr_columns(expr, &input_schema))?;
-        Ok(Query {
-            schema,
-            predicate: exprs.predicate,
-            exact: self.options.pushdown_filters,
-            projector: projection.make_projector(&input_schema)?,
-            inputs: (inputs, input_schema),
-            output: Arc::new(self.projection.project_schema(self.table.table_schema())?),
-            batch_size: self.batch_size,
-            compute_time: self.compute_time.clone(),
-        })
-    }
+fn reader_options(file: &PartitionedFile) -> ArrowReaderOptions {
+    file.arrow_schema
+        .iter()
+        .cloned()
+        .fold(ArrowReaderOptions::new(), ArrowReaderOptions::with_schema)
 }

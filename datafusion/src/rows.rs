@@ -12,44 +12,31 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::projection::Projector;
-use datafusion::physical_expr_common::physical_expr::{
-    snapshot_generation, snapshot_physical_expr,
-};
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::chunks::{Chunk, FileChunks, GroupChunks, rows_of};
 use crate::external;
 use crate::key::CHUNK_ROWS;
+use crate::optional::Optional;
 use crate::prune::Pruner;
-use crate::sieve::{Conjunct, Sieve};
+use crate::sieve::Conjunct;
 
-/// What a scan makes of the rows of one file.
-pub(crate) struct Query {
-    /// The columns that are read.
+/// The batches that a scan gives.
+#[derive(Clone)]
+pub(crate) struct Output {
     pub(crate) schema: SchemaRef,
-    pub(crate) predicate: Option<Arc<dyn PhysicalExpr>>,
-    /// Whether no filter follows the scan.
-    pub(crate) exact: bool,
-    /// The columns that the projector takes, and their schema.
-    pub(crate) inputs: (Vec<usize>, SchemaRef),
-    pub(crate) projector: Projector,
-    pub(crate) output: SchemaRef,
     pub(crate) batch_size: usize,
     pub(crate) compute_time: Time,
 }
 
 pub(crate) struct Rows {
-    query: Query,
+    output: Output,
     file: Arc<FileChunks>,
-    pruner: Pruner,
     /// Row groups are struck out as they are begun.
     plan: ParquetAccessPlan,
     /// That of the dynamic filters when the plan was last pruned.
     planned_generation: u64,
-    sieve: Option<(u64, Arc<Sieve>)>,
     group: Option<Group>,
     /// Batches that are too small to hand on alone.
     pending: Vec<RecordBatch>,
@@ -65,21 +52,13 @@ struct Group {
 
 impl Rows {
     pub(crate) fn stream(
-        query: Query,
+        output: Output,
         file: FileChunks,
-        pruner: Pruner,
         (plan, planned_generation): (ParquetAccessPlan, u64),
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let rows = Self {
-            query,
-            file: Arc::new(file),
-            pruner,
-            plan,
-            planned_generation,
-            sieve: None,
-            group: None,
-            pending: Vec::new(),
-        };
+        let file = Arc::new(file);
+        let rows =
+            Self { output, file, plan, planned_generation, group: None, pending: Vec::new() };
         stream::try_unfold(rows, |mut rows| async {
             Ok(rows.next().await?.map(|batch| (batch, rows)))
         })
@@ -88,7 +67,9 @@ impl Rows {
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         while !self.has_enough() {
-            let Some(mut group) = self.group.take().or_else(|| self.next_group()) else {
+            let Some(mut group) =
+                self.group.take().map_or_else(|| self.next_group(), |g| Ok(Some(g)))?
+            else {
                 return (!self.pending.is_empty()).then(|| self.emit()).transpose();
             };
             // Even an empty batch is worth giving: it lets the task yield, or be cancelled.
@@ -106,37 +87,38 @@ impl Rows {
         let joinable = |data_type: &DataType| {
             !data_type.is_nested() && !matches!(data_type, DataType::Dictionary(..))
         };
-        let is_joinable =
-            || self.query.inputs.1.fields().iter().all(|field| joinable(field.data_type()));
-        rows > 0 && (rows * 4 >= self.query.batch_size.min(CHUNK_ROWS) || !is_joinable())
+        let is_joinable = || {
+            self.file.pruner.query.inputs.1.fields().iter().all(|field| joinable(field.data_type()))
+        };
+        rows > 0 && (rows * 4 >= self.output.batch_size.min(CHUNK_ROWS) || !is_joinable())
     }
 
     fn emit(&mut self) -> Result<RecordBatch> {
-        let Query { inputs, projector, output, batch_size, compute_time, .. } = &self.query;
+        let (Output { schema: output, batch_size, compute_time }, query) =
+            (&self.output, &self.file.pruner.query);
         let _timer = compute_time.timer();
         let mut batch = match mem::take(&mut self.pending) {
             none if none.is_empty() => return Ok(RecordBatch::new_empty(output.clone())),
             mut one if one.len() == 1 => one.remove(0),
-            many => concat_batches(&inputs.1, &many)?,
+            many => concat_batches(&query.inputs.1, &many)?,
         };
         if batch.num_rows() > *batch_size {
             self.pending.push(batch.slice(*batch_size, batch.num_rows() - batch_size));
             batch = batch.slice(0, *batch_size);
         }
         // The table's fields may differ from the file's in their metadata and in allowing nulls.
-        let (_, columns, rows) = projector.project_batch(&batch)?.into_parts();
+        let (_, columns, rows) = query.projector.project_batch(&batch)?.into_parts();
         batch_of(output, columns, rows)
     }
 
-    fn next_group(&mut self) -> Option<Group> {
-        if let Some(predicate) = &self.query.predicate
-            && let generation = snapshot_generation(predicate)
-            && mem::replace(&mut self.planned_generation, generation) != generation
-        {
-            self.pruner.prune_again(&mut self.plan, predicate);
+    fn next_group(&mut self) -> Result<Option<Group>> {
+        let pruner = &self.file.pruner;
+        let generation = pruner.query.generation();
+        if mem::replace(&mut self.planned_generation, generation) != generation {
+            pruner.prune_again(&mut self.plan)?;
         }
-        let index = self.plan.row_group_index_iter().next()?;
-        let rows = self.file.footer.metadata().row_group(index).num_rows().max(0) as usize;
+        let Some(index) = self.plan.row_group_index_iter().next() else { return Ok(None) };
+        let rows = pruner.footer.metadata.row_group(index).num_rows().max(0) as usize;
         let planned = match &self.plan.inner()[index] {
             RowGroupAccess::Selection(selection) => {
                 let mut planned = BooleanBufferBuilder::new(rows);
@@ -152,56 +134,48 @@ impl Rows {
         };
         let wanted: Vec<_> = (0..rows.div_ceil(CHUNK_ROWS)).filter(is_planned).collect();
         let chunks = GroupChunks::new(self.file.clone(), index, rows, wanted.clone());
-        Some(Group { chunks, rows, planned, left: wanted.into_iter() })
-    }
-
-    /// As the dynamic filters are now.
-    fn sieve(&mut self) -> Result<Arc<Sieve>> {
-        let generation = self.query.predicate.as_ref().map_or(0, snapshot_generation);
-        if let Some((_, sieve)) = self.sieve.as_ref().filter(|(made_at, _)| *made_at == generation)
-        {
-            return Ok(sieve.clone());
-        }
-        let sieve = match self.query.predicate.clone() {
-            Some(predicate) => Sieve::new(
-                &snapshot_physical_expr(predicate)?,
-                &self.query.schema,
-                self.query.exact,
-            )?,
-            None => Sieve::default(),
-        };
-        Ok(self.sieve.insert((generation, Arc::new(sieve))).1.clone())
+        Ok(Some(Group { chunks, rows, planned, left: wanted.into_iter() }))
     }
 
     /// The projector's columns for the rows of a chunk that pass, if any do.
     async fn read(&mut self, group: &mut Group, chunk: usize) -> Result<Option<RecordBatch>> {
-        let (sieve, len) = (self.sieve()?, rows_of(chunk, group.rows).len());
-        let (Query { schema, exact, inputs, compute_time, .. }, metrics) =
-            (&self.query, &self.pruner.metrics);
-        let planned = part_of(group.planned.as_ref(), chunk);
-        let mut passing = Passing::new(len, planned.clone(), schema.fields().len());
+        let (Pruner { query, metrics, .. }, compute_time) =
+            (&self.file.pruner, &self.output.compute_time);
+        let (planned, len) =
+            (part_of(group.planned.as_ref(), chunk), rows_of(chunk, group.rows).len());
+        let unfiltered = || Passing::new(len, planned.clone(), query.columns.len());
+        let (mut passing, is_due) =
+            (unfiltered(), |work: &Option<Optional>| work.as_ref().is_none_or(Optional::is_due));
         let planned_count = passing.count;
-        for conjunct in &sieve.0 {
-            if passing.count > 0 {
+        let sieve = query.sieve()?.filter(|sieve| !sieve.conjuncts.is_empty());
+        if let Some(sieve) = sieve.as_ref().filter(|sieve| is_due(&sieve.optional)) {
+            for conjunct in &sieve.conjuncts {
+                if passing.count == 0 || !is_due(&conjunct.optional) {
+                    continue;
+                }
                 group.chunks.fetch(chunk, &conjunct.columns).await?;
                 let _timers = (compute_time.timer(), metrics.row_pushdown_eval_time.timer());
-                passing.apply(conjunct, &group.chunks)?;
+                let (before, outcome) = (passing.count, passing.apply(conjunct, &group.chunks));
+                match &conjunct.optional {
+                    // It may have failed on a row that the filter above would have spared it.
+                    Some(optional) => _ = optional.note(before, passing.count),
+                    None => outcome?,
+                }
+            }
+            if sieve.optional.as_ref().is_some_and(|all| !all.note(planned_count, passing.count)) {
+                passing = unfiltered();
             }
         }
-        // The filter that follows would copy the rows again.
-        if !exact && passing.count * 2 > planned_count && passing.count < planned_count {
-            passing = Passing::new(len, planned, schema.fields().len());
-        }
-        if !sieve.0.is_empty() {
+        if sieve.is_some() {
             metrics.pushdown_rows_matched.add(passing.count);
             metrics.pushdown_rows_pruned.add(planned_count - passing.count);
         }
         if passing.count == 0 {
             return Ok(None);
         }
-        group.chunks.fetch(chunk, &inputs.0).await?;
+        group.chunks.fetch(chunk, &query.inputs.0).await?;
         let _timer = compute_time.timer();
-        passing.batch(&inputs.0, &inputs.1, &group.chunks).map(Some)
+        passing.batch(&query.inputs.0, &query.inputs.1, &group.chunks).map(Some)
     }
 }
 
@@ -257,9 +231,9 @@ impl Passing {
         if kept.true_count() == self.count {
             return Ok(());
         }
-        for array in self.decoded.iter_mut().flatten() {
-            *array = filter(array, &kept)?;
-        }
+        let narrow =
+            |array: &Option<ArrayRef>| array.as_ref().map(|array| filter(array, &kept)).transpose();
+        self.decoded = self.decoded.iter().map(narrow).collect::<Result<_, _>>()?;
         self.count = kept.true_count();
         self.rows = Some(match self.rows.take() {
             None => kept,

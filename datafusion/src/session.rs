@@ -15,6 +15,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 
+use crate::echo::Echoes;
 use crate::external;
 use crate::key::ChunkKey;
 use crate::source::CachedSource;
@@ -76,11 +77,13 @@ impl ScanCache {
         plan: Arc<dyn ExecutionPlan>,
         chosen: impl Fn(&ParquetSource) -> bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let wrapped = |node: &Arc<dyn ExecutionPlan>| {
+        let mut echoes = Echoes::default();
+        let mut wrapped = |node: &Arc<dyn ExecutionPlan>| {
             let scan = node.downcast_ref::<DataSourceExec>()?;
             let mut config =
                 scan.downcast_to_file_source().filter(|(_, source)| chosen(source))?.0.clone();
-            config.file_source = Arc::new(CachedSource::new(config.file_source, self.0.clone()));
+            config.file_source =
+                Arc::new(CachedSource::new(config.file_source, self.0.clone(), echoes.next_scan()));
             Some(Transformed::yes(Arc::new(scan.clone().with_data_source(Arc::new(config))) as _))
         };
         plan.transform_up(|node| Ok(wrapped(&node).unwrap_or(Transformed::no(node)))).data()

@@ -6,12 +6,26 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::{
+    snapshot_generation, snapshot_physical_expr,
+};
 
 use crate::native::Native;
+use crate::optional::Optional;
 
-/// The conjuncts that run on compressed chunks come first.
-#[derive(Default)]
-pub(crate) struct Sieve(pub(crate) Vec<Conjunct>);
+// The share of the rows that each kind of test may leave, and still pay.
+/// The filter that follows copies the rows again.
+const BEFORE_A_FILTER: f64 = 0.5;
+const DYNAMIC_ON_CHUNKS: f64 = 0.9;
+/// It costs more than the look-up in a join that it spares, so it must spare the operators between.
+const DYNAMIC_ON_ARRAYS: f64 = 1.0 / 256.0;
+
+pub(crate) struct Sieve {
+    /// Those that run on compressed chunks come first.
+    pub(crate) conjuncts: Vec<Conjunct>,
+    /// Unless it must be exact.
+    pub(crate) optional: Option<Optional>,
+}
 
 pub(crate) struct Conjunct {
     pub(crate) native: Option<Native>,
@@ -20,32 +34,36 @@ pub(crate) struct Conjunct {
     /// Of those columns alone, as `expr` numbers them.
     pub(crate) schema: SchemaRef,
     pub(crate) expr: Arc<dyn PhysicalExpr>,
+    /// For a dynamic filter, unless the sieve must be exact.
+    pub(crate) optional: Option<Optional>,
 }
 
 impl Sieve {
-    /// Unless it must be `exact`, another filter follows the scan, and only the conjuncts that save
-    /// decoding are worth running twice.
+    /// As the dynamic filters are now. Unless it must be `exact`, another filter follows the scan,
+    /// and of that one's conjuncts only those that save decoding are worth running twice.
     pub(crate) fn new(
         predicate: &Arc<dyn PhysicalExpr>,
         schema: &Schema,
         exact: bool,
     ) -> Result<Self> {
         let mut conjuncts = Vec::new();
-        for expr in split_conjunction(predicate) {
-            let native = Native::of(&reassign_expr_columns(expr.clone(), schema)?, schema);
-            if exact || native.is_some() {
+        for part in split_conjunction(predicate) {
+            let is_dynamic = snapshot_generation(part) != 0;
+            for expr in split_conjunction(&snapshot_physical_expr(part.clone())?) {
+                let native = Native::of(&reassign_expr_columns(expr.clone(), schema)?, schema);
                 let columns = columns_of([expr], schema)?;
-                let schema = Arc::new(schema.project(&columns)?);
-                conjuncts.push(Conjunct {
-                    native,
-                    columns,
-                    expr: reassign_expr_columns(expr.clone(), &schema)?,
-                    schema,
-                });
+                let share = if native.is_some() { DYNAMIC_ON_CHUNKS } else { DYNAMIC_ON_ARRAYS };
+                let optional = (is_dynamic && !exact && !columns.is_empty())
+                    .then(|| Optional::paying_at(share));
+                if exact || optional.is_some() || native.is_some() {
+                    let schema = Arc::new(schema.project(&columns)?);
+                    let expr = reassign_expr_columns(expr.clone(), &schema)?;
+                    conjuncts.push(Conjunct { native, columns, schema, expr, optional });
+                }
             }
         }
         conjuncts.sort_by_key(|conjunct| conjunct.native.is_none());
-        Ok(Self(conjuncts))
+        Ok(Self { conjuncts, optional: (!exact).then(|| Optional::paying_at(BEFORE_A_FILTER)) })
     }
 }
 

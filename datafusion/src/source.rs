@@ -25,19 +25,22 @@ use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselize
 use futures::stream::BoxStream;
 
 use crate::chunks::TierCounts;
+use crate::echo::Echoes;
 use crate::key::{CHUNK_ROWS, ChunkKey};
 use crate::open::Scan;
+use crate::rows::Output;
 
 #[derive(Clone)]
 pub(crate) struct CachedSource {
     stock: Arc<dyn FileSource>,
     cache: Cache<ChunkKey>,
+    echoes: Echoes,
     batch_size: usize,
 }
 
 impl CachedSource {
-    pub(crate) fn new(stock: Arc<dyn FileSource>, cache: Cache<ChunkKey>) -> Self {
-        Self { stock, cache, batch_size: CHUNK_ROWS }
+    pub(crate) fn new(stock: Arc<dyn FileSource>, cache: Cache<ChunkKey>, echoes: Echoes) -> Self {
+        Self { stock, cache, echoes, batch_size: CHUNK_ROWS }
     }
 
     /// What the stock source returns must be wrapped again, or the cache would silently be dropped.
@@ -91,21 +94,22 @@ impl FileSource for CachedSource {
             projection: projection.clone(),
             predicate: self.filter(),
             limit: config.limit.filter(|_| !config.preserve_order),
-            batch_size: self.batch_size,
+            output: Output {
+                schema: Arc::new(projection.project_schema(self.table_schema().table_schema())?),
+                batch_size: self.batch_size,
+                compute_time: MetricBuilder::new(self.metrics()).elapsed_compute(partition),
+            },
             partition,
             metrics: self.metrics().clone(),
             counts: TierCounts::new(self.metrics(), partition),
-            compute_time: MetricBuilder::new(self.metrics()).elapsed_compute(partition),
+            echoes: self.echoes.clone(),
+            latest: Default::default(),
         };
         Ok(Box::new(Opener { scan: Arc::new(scan), fallback: fallback.into() }))
     }
 
     fn with_batch_size(&self, batch_size: usize) -> Arc<dyn FileSource> {
-        Arc::new(Self {
-            stock: self.stock.with_batch_size(batch_size),
-            batch_size,
-            cache: self.cache.clone(),
-        })
+        Arc::new(Self { stock: self.stock.with_batch_size(batch_size), batch_size, ..self.clone() })
     }
 
     fn try_pushdown_filters(

@@ -128,12 +128,12 @@ fn each_source_tells_its_name_and_its_memory() {
 
     let (sources, stats) = (cache.source_stats(), cache.stats());
     let kept = stats.entries - 2;
- let names: Vec<_> = sources.iter().map(|s| (&*s.name, &*s.version, s.entries)).collect();
+    let names: Vec<_> = sources.iter().map(|s| (&*s.name, &*s.version, s.entries)).collect();
     assert_eq!(names, [("t/größe.parquet", "etag -7 1 300", kept), ("3 b", "", 1), ("", "", 1)]);
     let [large, ..] = &sources[..] else { unreachable!() };
     assert_eq!(large.plain_bytes + 110, stats.plain_bytes);
     assert_eq!(large.compressed_bytes, stats.compressed_bytes);
     assert_eq!(large.plain_bytes + large.compressed_plain_bytes, (kept * 4 * KIB) as u64);
- assert!(large.plain_bytes > 0 && large.compressed_bytes > 0);
+    assert!(large.plain_bytes > 0 && large.compressed_bytes > 0);
     assert!(large.bytes.abs_diff(stats.memory.used_bytes as u64) < large.bytes / 10);
 }

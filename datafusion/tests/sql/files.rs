@@ -145,3 +145,22 @@ async fn fields_of_a_struct_are_left_to_the_stock_reader_and_a_whole_one_is_cach
     );
     assert_eq!((pair.agree("SELECT point FROM t").await, pair.cache.stats().entries), (100, 1));
 }
+
+#[tokio::test]
+async fn files_that_differ_only_in_their_name_or_their_arrow_types_are_not_taken_for_one_kind() {
+    let dir = tempfile::tempdir().unwrap();
+    let batch = table(0, 100);
+    let [coded, word] = ["coded", "word"].map(|name| batch.column_by_name(name).unwrap().clone());
+    for (name, column) in [("a", &word), ("b", &coded), ("c", &coded), ("d", &word)] {
+        let batch = RecordBatch::try_from_iter([("word", column.clone())]).unwrap();
+        write(&dir.path().join(format!("{name}.parquet")), &batch);
+    }
+    let pair = Pair::new(config(true).with_target_partitions(1));
+    let folder = dir.path().display();
+    pair.execute(&format!(
+        "CREATE EXTERNAL TABLE t (word VARCHAR) STORED AS PARQUET LOCATION '{folder}/'"
+    ))
+    .await;
+    assert!(pair.agree("SELECT word FROM t WHERE word > 'b'").await > 200);
+    assert_eq!(pair.agree("SELECT input_file_name(), max(word) FROM t GROUP BY 1").await, 4);
+}

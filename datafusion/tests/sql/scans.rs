@@ -167,3 +167,24 @@ async fn queries_take_memory_from_the_cache_and_give_it_back() {
         assert_rows(&session, sql, &rows(&stock, sql).await).await;
     }
 }
+
+#[tokio::test]
+async fn reading_a_table_twice_in_one_query_is_one_request() {
+    let (_dir, Pair { cached, cache, .. }) = pair(config(false).with_target_partitions(1)).await;
+    let sql = "SELECT count(*) FROM t WHERE prose > (SELECT min(prose) FROM t)";
+    cache.resize(MIB).unwrap();
+    rows(&cached, sql).await;
+    let stats = cache.stats();
+    assert_eq!((stats.hits(), stats.misses, stats.compressions_replaced), (0, 9, 0));
+    rows(&cached, sql).await;
+    assert!(cache.stats().hits() > 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_narrows_the_scan_and_a_key_that_fails_on_filtered_rows_is_no_error() {
+    let (_dir, pair) = pair(config(false)).await;
+    let join = "SELECT b.prose FROM (SELECT id FROM t WHERE id % 30000 = 7) a JOIN t b";
+    assert_eq!(pair.agree(&format!("{join} ON a.id = b.id + 1")).await, 2);
+    let sql = format!("{join} ON a.id = 70 / b.small WHERE abs(b.small) > 0");
+    assert!(pair.agree(&sql).await > 1000);
+}

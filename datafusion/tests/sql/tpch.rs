@@ -71,7 +71,11 @@ async fn at_scale_1_it_gives_the_published_answers() {
             );
             for ((batch, row), line) in found.into_iter().zip(published) {
                 for (column, expected) in batch.columns().iter().zip(line.split('|')) {
-                    let cell = array_value_to_string(column, row).unwrap();
+                    let mut cell = array_value_to_string(column, row).unwrap();
+                    // tpchgen's copy of this answer lacks the last two digits of each key.
+                    if number == 11 && column.data_type().is_integer() {
+                        cell.truncate(cell.len().saturating_sub(2));
+                    }
                     let close = |(a, b): (f64, f64)| {
                         (a - b).abs()
                             <= 0.005f64.max(if number == 17 { 0.05 } else { 0.0 }) + 1e-14 * b.abs()
