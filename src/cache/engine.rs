@@ -145,7 +145,7 @@ impl Engine {
     }
 
     pub(super) fn resize(&self, budget: usize) -> Result<()> {
-        self.maintenance.resize(&self.home, budget, || self.curve.resize())
+        self.maintenance.resize(&self.home, budget, || self.curve.catch_up())
     }
 
     /// Gives up the lock every so often, so under load an entry may be missed or counted twice.

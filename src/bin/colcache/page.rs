@@ -100,13 +100,17 @@ fn hit_rates(report: &Report) -> Markup {
         };
         Series { name, class, points: moments.array_windows().flat_map(step).collect() }
     };
-    over_time(report, "Requests by tier, through the passes", Axis::rounded(1.0, 0.01, "%"))
-        .stacked(&[
-            series("plain", "plain", |stats| stats.plain_hits),
-            series("compressed", "compressed", |stats| stats.compressed_hits),
-            series("disk", "disk", |stats| stats.disk_hits),
-            series("missed", "rest", |stats| stats.misses),
-        ])
+    over_time(
+        report,
+        "Requests by tier (dotted lines end the passes)",
+        Axis::rounded(1.0, 0.01, "%"),
+    )
+    .stacked(&[
+        series("plain", "plain", |stats| stats.plain_hits),
+        series("compressed", "compressed", |stats| stats.compressed_hits),
+        series("disk", "disk", |stats| stats.disk_hits),
+        series("missed", "rest", |stats| stats.misses),
+    ])
 }
 
 fn memory(report: &Report) -> Markup {

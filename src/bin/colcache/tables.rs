@@ -102,7 +102,10 @@ impl Report {
                 "{logical}, ratio {}; budget {budget}, peak {peak}{verified}",
                 ratio(self.ratio)
             ),
-            format!("Memory would serve of the last pass: {}", hits.collect::<Vec<_>>().join(", ")),
+            format!(
+                "Hits in memory in the last pass would be {}",
+                hits.collect::<Vec<_>>().join(", ")
+            ),
         ];
         let enough = (20 * self.largest_chunk_bytes).min(self.logical_bytes);
         if (self.budget_bytes as u64) < enough {

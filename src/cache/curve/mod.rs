@@ -102,12 +102,7 @@ impl Curve {
         self.update(|model, _| model.clear());
     }
 
-    /// Follows a change of the budget.
-    pub(super) fn resize(&self) {
-        self.update(Model::shrink);
-    }
-
-    /// Takes in what is queued.
+    /// Takes in what is queued, and any change of the budget.
     pub(super) fn catch_up(&self) {
         self.update(|_, _| ());
     }

@@ -5,7 +5,7 @@
 
 use std::array;
 
-use super::sample::{Depth, Ticket, weight};
+use super::sample::{Depth, SURE_BYTES, Ticket, weight};
 use crate::cache::ledger::OVERHEAD_BYTES;
 use crate::cache::policy::{Replay, Sizes, Tick};
 use crate::cache::ratios::Ratios;
@@ -104,12 +104,9 @@ impl Model {
 
     /// Thins the sample until it fits the allowance, or fills it up if that has grown far larger.
     pub(super) fn fit(&mut self, real: &Situation) {
-        self.scale(real);
+        self.shrink(real);
         if self.depth > 0 && self.heap_bytes() < real.allowance / 8 {
             self.depth = if self.heap_bytes() == 0 { 0 } else { self.depth - 1 };
-        }
-        if self.heap_bytes() > real.allowance {
-            self.shrink(real);
         }
         while self.heap_bytes() > real.allowance && self.depth < MAX_DEPTH {
             self.depth += 1;
@@ -118,7 +115,7 @@ impl Model {
         }
     }
 
-    pub(super) fn shrink(&mut self, real: &Situation) {
+    fn shrink(&mut self, real: &Situation) {
         self.scale(real);
         for (replay, quarters) in self.replays.iter_mut().zip(QUARTERS) {
             replay.shrink(time_at(quarters, real.now));
@@ -141,7 +138,7 @@ impl Model {
         let share = self.luck(self.arrivals.bytes, real.arrivals.bytes) / self.thinning();
         for (replay, capacity) in self.replays.iter_mut().zip(real.capacities) {
             replay.capacity = (capacity as f64 * share) as usize;
-            replay.overdraft = 2;
+            replay.overdraft = SURE_BYTES as usize * 3 / 2;
             replay.max_history_bytes = real.allowance / 8;
         }
     }

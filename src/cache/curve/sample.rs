@@ -8,7 +8,7 @@ use twox_hash::XxHash3_64;
 use crate::cache::sources::{SourceId, split_label};
 
 /// A value of this size is always chosen. Reading it takes some fifty times as long as following it.
-const SURE_BYTES: u32 = 256 << 10;
+pub(super) const SURE_BYTES: u32 = 256 << 10;
 /// A request takes about as long as reading this much, however small its value.
 const REQUEST_BYTES: usize = 2 << 10;
 

@@ -82,7 +82,7 @@ impl Resident for Arc<Entry> {
 /// Keys are hashes. Nothing is ever decompressed, since that takes only room that is spare.
 pub(in crate::cache) struct Replay {
     pub(in crate::cache) capacity: usize,
-    /// How many newcomers may lie beyond the capacity, as they do in a real cache's headroom.
+    /// How far newcomers may go beyond the capacity, as they do into a real cache's headroom.
     pub(in crate::cache) overdraft: usize,
     pub(in crate::cache) max_history_bytes: usize,
     entry_bytes: usize,
@@ -154,8 +154,7 @@ impl Replay {
         }
         let encode = if usage.is_repeat() { Encode::Freely } else { Encode::ForRepeats };
         while is_full(self) {
-            let (used, urgent) =
-                (self.used(), self.used() + bytes > capacity + self.overdraft * bytes);
+            let (used, urgent) = (self.used(), self.used() + bytes > capacity + self.overdraft);
             let demand = Demand { capacity, used, incoming: bytes, encode, urgent, now };
             match self.policy.next_step(demand) {
                 Some(step) => self.carry_out(step, now),
@@ -194,13 +193,13 @@ impl Replay {
         self.entries.shrink_to(self.entries.len() * 2);
     }
 
-    /// Comes down to a lowered capacity and a lowered bound on the history.
+    /// Comes down to its bounds, after they were lowered or sizes were corrected.
     pub(in crate::cache) fn shrink(&mut self, now: Tick) {
         if self.history.bytes() > self.max_history_bytes {
             self.history.resize(self.max_history_bytes, now);
         }
         while let (capacity, used) = (self.capacity, self.used())
-            && used > capacity
+            && used > capacity + self.overdraft
             && let demand =
                 (Demand { capacity, used, incoming: 0, encode: Encode::Freely, urgent: true, now })
             && let Some(step) = self.policy.next_step(demand)

@@ -38,7 +38,12 @@ impl Replay {
         self.bytes_read += bytes as u64;
         let hit = self.cache.get(key, None, now).is_some();
         if !hit {
-            self.cache.offer(key, Sizes { plain: bytes, compressed: bytes, count: 1.0 }, false, now);
+            self.cache.offer(
+                key,
+                Sizes { plain: bytes, compressed: bytes, count: 1.0 },
+                false,
+                now,
+            );
         }
         hit
     }
