@@ -21,6 +21,7 @@
 //! | To | See |
 //! |---|---|
 //! | make, resize and observe a cache | [`Cache`], [`CacheBuilder`], [`Stats`] |
+//! | see who holds the memory, and what more would buy | [`SourceStats`], [`CurvePoint`] |
 //! | get, load, insert and invalidate | [`Source`], [`Key`], [`Value`] |
 //! | read, compress and serialize a value | [`ColumnBuffer`], [`BufferPin`], [`Fetch`] |
 //! | tune compression | [`Compression`] |

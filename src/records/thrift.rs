@@ -6,7 +6,7 @@ use crate::codec::Reader;
 
 const MAX_DEPTH: usize = 32;
 /// No codec that we read expands more.
-const MAX_EXPANSION: i64 = 1 << 15;
+const MAX_CODEC_RATIO: i64 = 1 << 15;
 /// Each schema element of a part, and so each one's count of children, is among five.
 const MAX_CHILDREN: i64 = 4;
 
@@ -46,7 +46,7 @@ pub(super) fn check_pages(chunk: &[u8], total_plain_bytes: i64, total_values: i6
         };
         walk_struct(&mut reader, &mut Vec::new(), visit).map_err(|_| damaged())?;
         usize::try_from(stored).ok().and_then(|len| reader.take(len).ok()).ok_or_else(damaged)?;
-        let sound = (0..=total_plain_bytes.min(stored * MAX_EXPANSION)).contains(&plain)
+        let sound = (0..=total_plain_bytes.min(stored * MAX_CODEC_RATIO)).contains(&plain)
             && (0..=values_left).contains(&values)
             && (0..=plain / 4).contains(&distinct);
         if !sound || other != 0 {

@@ -147,6 +147,18 @@ fn large(version: u64) -> Cdc {
 }
 
 #[test]
+fn a_commit_past_the_limit_is_refused_and_the_log_goes_on() {
+    let dir = TempDir::new().unwrap();
+    let log = CdcStore::durable(&dir, &cache(MIB)).unwrap();
+    let change = SystemChange::Insert { key: "k".into(), post: vec![0; MIB].into() };
+    assert!(matches!(
+        log.write(&Cdc { system_changes: vec![change; 1024], ..commit(1, 0) }),
+        Err(CdcError::Storage(colcache::Error::TooLarge { limit: 0x4000_0000, .. }))
+    ));
+    assert_eq!(ends(&with(log, [2])), [Some(2); 2]);
+}
+
+#[test]
 fn a_drop_lasts_gives_the_space_back_and_leaves_no_floor() {
     let (dir, cache) = (TempDir::new().unwrap(), cache(4 * MIB));
     let open = || CdcStore::durable(&dir, &cache).unwrap();

@@ -255,6 +255,27 @@ impl Timestamp for Pair {
 }
 
 #[test]
+fn a_frontier_or_an_expansion_past_its_limit_is_refused() {
+    let encode_with = |times: u32| {
+        let since = (0..times).map(|time| Pair(time, times - time)).collect();
+        let desc = Description::new(Antichain::from_elem(Pair(0, 0)), Antichain::new(), since);
+        let mut bytes = Vec::new();
+        BlobTraceBatchPart { desc, index: 0, updates: vec![] }.encode(&mut bytes).map(|()| bytes)
+    };
+    let widest = BlobTraceBatchPart::<Pair>::decode(&encode_with(4096).unwrap()[..]).unwrap();
+    assert_eq!(widest.desc.since().elements().len(), 4096);
+    assert!(matches!(
+        encode_with(4097),
+        Err(RecordsError::Cache(Error::TooLarge { actual: 4097, limit: 4096, .. }))
+    ));
+
+    let key = "k".repeat(16 * KIB);
+    let decode = |rows| Part::decode(foreign(INLINE, &build(&vec![(&*key, "", 1, 1); rows])));
+    assert_eq!(decode(4000).unwrap().updates[0].len(), 4000);
+    assert!(matches!(decode(5000), Err(RecordsError::Cache(Error::TooLarge { .. }))));
+}
+
+#[test]
 fn partially_ordered_times_advance_to_a_frontier() {
     assert_eq!(Antichain::from_iter([5u64, 3, 4]), Antichain::from_elem(3));
     let since = Antichain::from_iter([Pair(1, 3), Pair(3, 3), Pair(2, 1)]);

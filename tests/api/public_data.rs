@@ -1,7 +1,7 @@
 //! Tests on public data sets, which are not in the repository.
 //!
 //! They are ignored unless asked for, and then read the folder that `COLCACHE_TEST_DATA` names.
-//! `docs/testing.md` says what goes in it.
+//! `docs/reliability.md` says what goes in it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
