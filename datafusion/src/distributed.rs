@@ -20,7 +20,8 @@ use datafusion_distributed::{
 use twox_hash::XxHash3_64;
 use url::Url;
 
-use crate::session::{ScanCache, Settings, is_enabled};
+use crate::session::ScanCache;
+use crate::settings;
 
 /// Marks a scan that has only its worker's own files. Of what a plan carries to a worker, the
 /// name for writing Parquet under is a free-form part, and a scan has no other use for it.
@@ -28,7 +29,7 @@ const OWN_FILES: &str = "colcache.own_files";
 
 /// Makes a coordinator's sessions send each Parquet file to the same worker every time.
 pub fn coordinator(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    builder.config().get_or_insert_default().options_mut().extensions.insert(Settings::default());
+    settings::register(builder.config().get_or_insert_default().options_mut());
     builder
         .with_distributed_desired_task_count_handler(every_worker)
         .with_distributed_scale_up_leaf_node_handler(split_by_owner)
@@ -54,7 +55,8 @@ fn divisible<'a>(
     config: &SessionConfig,
 ) -> Option<(&'a FileScanConfig, &'a ParquetSource)> {
     let (scan, source) = plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source()?;
-    (scan.output_partitioning.is_none() && is_enabled(config.options())).then_some((scan, source))
+    (scan.output_partitioning.is_none() && settings::is_enabled(config.options()))
+        .then_some((scan, source))
 }
 
 /// The workers in the order of their tasks, if a stage has a task for each.

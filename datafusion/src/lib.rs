@@ -36,11 +36,17 @@ mod prune;
 
 mod chunks;
 
+mod order;
+
 mod rows;
 
 mod open;
 
+mod dynamic;
+
 mod source;
+
+mod settings;
 
 mod session;
 

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
-    self as expr, BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
+    self as expr, BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NotExpr,
 };
 use datafusion::scalar::ScalarValue;
 
@@ -35,7 +35,12 @@ impl Native {
                     .or_else(|| comparison(binary.right(), op.swap()?, binary.left(), schema)),
             };
         }
-        let (tested, predicate, negated) = if let Some(test) = expr.downcast_ref::<IsNullExpr>() {
+        let is_flag = |expr| column(expr, schema).is_some_and(|(_, of)| *of == DataType::Boolean);
+        let (tested, predicate, negated) = if is_flag(expr) {
+            (expr, Predicate::eq(true), false)
+        } else if let Some(test) = expr.downcast_ref::<NotExpr>().filter(|not| is_flag(not.arg())) {
+            (test.arg(), Predicate::eq(true), true)
+        } else if let Some(test) = expr.downcast_ref::<IsNullExpr>() {
             (test.arg(), Predicate::is_null(), false)
         } else if let Some(test) = expr.downcast_ref::<IsNotNullExpr>() {
             (test.arg(), Predicate::is_null(), true)
@@ -44,14 +49,17 @@ impl Native {
             let members = test
                 .list()
                 .iter()
-                .map(|member| literal(member, data_type))
+                .map(|member| constant(member, data_type).and_then(literal))
                 .collect::<Option<Vec<_>>>()?;
             (test.expr(), Predicate::is_in(members), test.negated())
         } else {
             let test = expr.downcast_ref::<LikeExpr>().filter(|test| !test.case_insensitive())?;
             let pattern =
                 test.pattern().downcast_ref::<expr::Literal>()?.value().try_as_str()??;
-            column(test.expr(), schema).filter(|(_, data_type)| data_type.is_string())?;
+            column(test.expr(), schema).filter(|(_, data_type)| match data_type {
+                DataType::Dictionary(_, values) => values.is_string(),
+                other => other.is_string(),
+            })?;
             (test.expr(), like(pattern)?, test.negated())
         };
         Some(Self::Test(column(tested, schema)?.0, if negated { !predicate } else { predicate }))
@@ -87,33 +95,57 @@ fn comparison(
     schema: &Schema,
 ) -> Option<Native> {
     let (index, data_type) = column(left, schema)?;
+    let value = constant(right, data_type)?;
+    // The least and the greatest stored value that SQL takes to be equal to it.
+    let (least, greatest): (Literal, Literal) = match value {
+        ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0)) => {
+            ((-0.0).into(), 0.0.into())
+        }
+        _ => literal(value).map(|only| (only.clone(), only))?,
+    };
+    let equal = || literal(value).map_or_else(|| Predicate::range(-0.0..=0.0), Predicate::eq);
     let predicate = match op {
-        Operator::Eq => Predicate::eq,
-        Operator::NotEq => Predicate::neq,
-        Operator::Lt => Predicate::lt,
-        Operator::LtEq => Predicate::lt_eq,
-        Operator::Gt => Predicate::gt,
-        Operator::GtEq => Predicate::gt_eq,
+        Operator::Eq => equal(),
+        Operator::NotEq => !equal(),
+        Operator::Lt => Predicate::lt(least),
+        Operator::LtEq => Predicate::lt_eq(greatest),
+        Operator::Gt => Predicate::gt(greatest),
+        Operator::GtEq => Predicate::gt_eq(least),
         _ => return None,
     };
-    Some(Native::Test(index, predicate(literal(right, data_type)?)))
+    Some(Native::Test(index, predicate))
 }
 
-/// A constant of exactly the column's type, which is not null.
-fn literal(expr: &Arc<dyn PhysicalExpr>, data_type: &DataType) -> Option<Literal> {
+/// A constant of exactly the column's type.
+fn constant<'a>(expr: &'a Arc<dyn PhysicalExpr>, data_type: &DataType) -> Option<&'a ScalarValue> {
+    Some(expr.downcast_ref::<expr::Literal>()?.value())
+        .filter(|value| value.data_type() == *data_type)
+}
+
+/// There is none for a null, nor for a float's zero, which to SQL is two of Arrow's values.
+fn literal(value: &ScalarValue) -> Option<Literal> {
     use ScalarValue::*;
-    let value = expr.downcast_ref::<expr::Literal>()?.value();
-    Some(match Some(value).filter(|value| value.data_type() == *data_type)? {
+    Some(match value {
+        Dictionary(_, value) => literal(value)?,
         &Boolean(Some(value)) => value.into(),
-        // In SQL the two zeros are equal, and to Arrow's kernels they are not.
         &Float32(Some(value)) if value != 0.0 => value.into(),
         &Float64(Some(value)) if value != 0.0 => value.into(),
         &Int8(Some(value)) => value.into(),
         &Int16(Some(value)) => value.into(),
-        &(Int32(Some(value)) | Date32(Some(value)) | Decimal32(Some(value), ..)) => value.into(),
+        &(Int32(Some(value))
+        | Date32(Some(value))
+        | Time32Second(Some(value))
+        | Time32Millisecond(Some(value))
+        | Decimal32(Some(value), ..)) => value.into(),
         &(Int64(Some(value))
         | Date64(Some(value))
         | Decimal64(Some(value), ..)
+        | Time64Microsecond(Some(value))
+        | Time64Nanosecond(Some(value))
+        | DurationSecond(Some(value))
+        | DurationMillisecond(Some(value))
+        | DurationMicrosecond(Some(value))
+        | DurationNanosecond(Some(value))
         | TimestampSecond(Some(value), _)
         | TimestampMillisecond(Some(value), _)
         | TimestampMicrosecond(Some(value), _)

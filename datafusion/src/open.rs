@@ -1,6 +1,7 @@
 //! Opens one file of a scan: its version, its footer, and the query in the file's own terms.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use colcache::Cache;
@@ -14,6 +15,7 @@ use datafusion::datasource::physical_plan::parquet::{
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::{ObjectStore, ObjectStoreExt};
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
@@ -34,6 +36,7 @@ use crate::chunks::{FileChunks, TierCounts};
 use crate::echo::Echoes;
 use crate::footer::{Connect, Footer};
 use crate::key::ChunkKey;
+use crate::order::GroupOrder;
 use crate::prune::Pruner;
 use crate::query::{Exprs, Query};
 use crate::rows::{Output, Rows};
@@ -49,6 +52,7 @@ pub(crate) struct Scan {
     pub(crate) table: TableSchema,
     pub(crate) projection: ProjectionExprs,
     pub(crate) predicate: Option<Arc<dyn PhysicalExpr>>,
+    pub(crate) order: GroupOrder,
     /// Set only if any rows will do.
     pub(crate) limit: Option<usize>,
     pub(crate) output: Output,
@@ -104,6 +108,7 @@ impl Scan {
         if !self.refresh(&mut file).await {
             return Ok(None);
         }
+        let changed = self.time_of_change(&file);
         let (scan, bytes) = (self.clone(), file.clone());
         let hint = file.metadata_size_hint.or(self.options.metadata_size_hint);
         let connect: Connect = Arc::new(move || {
@@ -120,6 +125,7 @@ impl Scan {
         }
         let Some(query) = self.query(&file, &metadata, exprs)? else { return Ok(None) };
         metrics.files_ranges_pruned_statistics.add_matched(1);
+        let order = self.order.apply(&metadata, &query.file_schema);
         let (generation, footer) =
             (query.generation(), Footer::new(metadata, query.file_schema.clone(), connect));
         let mut pruner = Pruner { footer, query, metrics };
@@ -130,7 +136,7 @@ impl Scan {
             (meta.last_modified.timestamp(), meta.last_modified.timestamp_subsec_nanos());
         let source = self.cache.source(
             format!("{}{path}", self.store_url),
-            (meta.size, modified, &meta.e_tag, &meta.version),
+            (meta.size, (modified, changed), &meta.e_tag, &meta.version),
         );
         let chunks = FileChunks {
             path,
@@ -139,7 +145,7 @@ impl Scan {
             counts: self.counts.clone(),
             echoes: self.echoes.clone(),
         };
-        Ok(Some(Rows::stream(self.output.clone(), chunks, (plan, generation))))
+        Ok(Some(Rows::stream(self.output.clone(), chunks, (plan, generation), order)))
     }
 
     /// Asks the store for the file's version, since DataFusion keeps listings and drops e-tags from
@@ -154,6 +160,13 @@ impl Scan {
         }
         file.object_meta = now;
         file.object_meta.e_tag.is_some() || file.object_meta.last_modified.timestamp() != 0
+    }
+
+    /// A local file can be rewritten with its size and time put back, but not with this.
+    fn time_of_change(&self, file: &PartitionedFile) -> Option<(i64, i64)> {
+        let local = (self.store_url.as_str() == "file:///").then(LocalFileSystem::new)?;
+        let status = local.path_to_filesystem(&file.object_meta.location).ok()?.metadata().ok()?;
+        Some((status.ctime(), status.ctime_nsec()))
     }
 
     fn query(

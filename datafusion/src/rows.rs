@@ -37,6 +37,8 @@ pub(crate) struct Rows {
     plan: ParquetAccessPlan,
     /// That of the dynamic filters when the plan was last pruned.
     planned_generation: u64,
+    /// The row groups that are left, with those that the plan skips.
+    order: vec::IntoIter<usize>,
     group: Option<Group>,
     /// Batches that are too small to hand on alone.
     pending: Vec<RecordBatch>,
@@ -55,10 +57,18 @@ impl Rows {
         output: Output,
         file: FileChunks,
         (plan, planned_generation): (ParquetAccessPlan, u64),
+        order: Vec<usize>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let file = Arc::new(file);
-        let rows =
-            Self { output, file, plan, planned_generation, group: None, pending: Vec::new() };
+        let (file, order) = (Arc::new(file), order.into_iter());
+        let rows = Self {
+            output,
+            file,
+            plan,
+            planned_generation,
+            order,
+            group: None,
+            pending: Vec::new(),
+        };
         stream::try_unfold(rows, |mut rows| async {
             Ok(rows.next().await?.map(|batch| (batch, rows)))
         })
@@ -117,7 +127,9 @@ impl Rows {
         if mem::replace(&mut self.planned_generation, generation) != generation {
             pruner.prune_again(&mut self.plan)?;
         }
-        let Some(index) = self.plan.row_group_index_iter().next() else { return Ok(None) };
+        let Some(index) = self.order.find(|&index| self.plan.should_scan(index)) else {
+            return Ok(None);
+        };
         let rows = pruner.footer.metadata.row_group(index).num_rows().max(0) as usize;
         let planned = match &self.plan.inner()[index] {
             RowGroupAccess::Selection(selection) => {

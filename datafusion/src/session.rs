@@ -4,9 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use colcache::Cache;
-use datafusion::common::extensions_options;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::config::{ConfigExtension, ConfigOptions};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
@@ -15,10 +14,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 
+use crate::dynamic::UnsoundFilters;
 use crate::echo::Echoes;
-use crate::external;
 use crate::key::ChunkKey;
 use crate::source::CachedSource;
+use crate::{external, settings};
 
 /// Gives the session's Parquet scans a new cache of `budget_bytes`, and returns it.
 pub fn enable(session: &SessionContext, budget_bytes: usize) -> Result<ScanCache> {
@@ -33,18 +33,6 @@ pub fn enable(session: &SessionContext, budget_bytes: usize) -> Result<ScanCache
 /// It is also the optimizer rule that puts it into plans, which must run after the others.
 #[derive(Clone, Debug)]
 pub struct ScanCache(Cache<ChunkKey>);
-
-extensions_options! {
-    /// A session's settings for the cache.
-    pub(crate) struct Settings {
-        /// Whether Parquet scans use colcache.
-        pub enabled: bool, default = true
-    }
-}
-
-impl ConfigExtension for Settings {
-    const PREFIX: &'static str = "colcache";
-}
 
 impl ScanCache {
     /// Uses a cache that you have built, with a disk tier or metrics for example.
@@ -65,10 +53,7 @@ impl ScanCache {
             .with_session_id(state.session_id().into());
         *state = builder.with_physical_optimizer_rules(rules).build();
         *state.config_mut() = config;
-        let extensions = &mut state.config_mut().options_mut().extensions;
-        if extensions.get::<Settings>().is_none() {
-            extensions.insert(Settings::default());
-        }
+        settings::register(state.config_mut().options_mut());
     }
 
     /// Puts the cache into the plan's Parquet scans for which `chosen` holds.
@@ -77,21 +62,21 @@ impl ScanCache {
         plan: Arc<dyn ExecutionPlan>,
         chosen: impl Fn(&ParquetSource) -> bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut echoes = Echoes::default();
+        let (mut echoes, unsound) = (Echoes::default(), UnsoundFilters::of(&plan)?);
         let mut wrapped = |node: &Arc<dyn ExecutionPlan>| {
             let scan = node.downcast_ref::<DataSourceExec>()?;
             let mut config =
                 scan.downcast_to_file_source().filter(|(_, source)| chosen(source))?.0.clone();
-            config.file_source =
-                Arc::new(CachedSource::new(config.file_source, self.0.clone(), echoes.next_scan()));
+            config.file_source = Arc::new(CachedSource::new(
+                config.file_source,
+                self.0.clone(),
+                echoes.next_scan(),
+                unsound.clone(),
+            ));
             Some(Transformed::yes(Arc::new(scan.clone().with_data_source(Arc::new(config))) as _))
         };
         plan.transform_up(|node| Ok(wrapped(&node).unwrap_or(Transformed::no(node)))).data()
     }
-}
-
-pub(crate) fn is_enabled(options: &ConfigOptions) -> bool {
-    options.extensions.get::<Settings>().is_none_or(|settings| settings.enabled)
 }
 
 impl PhysicalOptimizerRule for ScanCache {
@@ -100,7 +85,7 @@ impl PhysicalOptimizerRule for ScanCache {
         plan: Arc<dyn ExecutionPlan>,
         options: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.wrap_scans(plan, |_| is_enabled(options))
+        self.wrap_scans(plan, |_| settings::is_enabled(options))
     }
 
     fn name(&self) -> &str {

@@ -25,9 +25,11 @@ use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselize
 use futures::stream::BoxStream;
 
 use crate::chunks::TierCounts;
+use crate::dynamic::UnsoundFilters;
 use crate::echo::Echoes;
 use crate::key::{CHUNK_ROWS, ChunkKey};
 use crate::open::Scan;
+use crate::order::GroupOrder;
 use crate::rows::Output;
 
 #[derive(Clone)]
@@ -35,12 +37,18 @@ pub(crate) struct CachedSource {
     stock: Arc<dyn FileSource>,
     cache: Cache<ChunkKey>,
     echoes: Echoes,
+    unsound: UnsoundFilters,
     batch_size: usize,
 }
 
 impl CachedSource {
-    pub(crate) fn new(stock: Arc<dyn FileSource>, cache: Cache<ChunkKey>, echoes: Echoes) -> Self {
-        Self { stock, cache, echoes, batch_size: CHUNK_ROWS }
+    pub(crate) fn new(
+        stock: Arc<dyn FileSource>,
+        cache: Cache<ChunkKey>,
+        echoes: Echoes,
+        unsound: UnsoundFilters,
+    ) -> Self {
+        Self { stock, cache, echoes, unsound, batch_size: CHUNK_ROWS }
     }
 
     /// What the stock source returns must be wrapped again, or the cache would silently be dropped.
@@ -52,17 +60,10 @@ impl CachedSource {
     fn cacheable(&self) -> Option<&ParquetSource> {
         let stock = self.stock.downcast_ref::<ParquetSource>()?;
         let options = stock.table_parquet_options();
-        // It tells in no other way. Reading forwards would be right too, but can be far slower.
-        let is_reversed = || {
-            fmt::from_fn(|f| stock.fmt_extra(DisplayFormatType::Default, f))
-                .to_string()
-                .contains("reverse_row_groups=true")
-        };
         let special = !stock.table_schema().virtual_columns().is_empty()
             || options.crypto.file_decryption.is_some()
             || options.crypto.factory_id.is_some()
-            || options.global.coerce_int96.is_some()
-            || is_reversed();
+            || options.global.coerce_int96.is_some();
         (!special).then_some(stock)
     }
 }
@@ -92,7 +93,8 @@ impl FileSource for CachedSource {
             options: Arc::new(stock.table_parquet_options().global.clone()),
             table: self.table_schema().clone(),
             projection: projection.clone(),
-            predicate: self.filter(),
+            predicate: self.filter().map(|filter| self.unsound.remove_from(filter)).transpose()?,
+            order: GroupOrder::of(stock, config),
             limit: config.limit.filter(|_| !config.preserve_order),
             output: Output {
                 schema: Arc::new(projection.project_schema(self.table_schema().table_schema())?),

@@ -32,6 +32,8 @@ struct Shared<'a> {
     cache: Cache<u64>,
     history: &'a History,
     disk_fails: bool,
+    /// Whether the cache is closed while the threads still use it.
+    closes_early: bool,
     resizing: Mutex<()>,
     resident_at_start: Option<usize>,
 }
@@ -89,13 +91,21 @@ fn run(seed: u64, seconds: u64) {
             cache: cache.build().unwrap(),
             history: &history,
             disk_fails: fault_rate > 0,
+            closes_early: lives.len() % 4 == 1,
             resizing: Mutex::new(()),
             resident_at_start,
         };
         disk.fail_per_million(fault_rate);
         thread::scope(|scope| {
-            for mut worker in (0..THREADS).map(|_| Worker::new(&shared, random.u64(..))) {
+            for mut worker in (1..THREADS).map(|_| Worker::new(&shared, random.u64(..))) {
                 scope.spawn(move || (0..STEPS).for_each(|_| worker.step()));
+            }
+            let mut worker = Worker::new(&shared, random.u64(..));
+            for step in 0..STEPS {
+                if shared.closes_early && step == STEPS * 3 / 4 {
+                    assert!(shared.cache.close().is_ok() || shared.disk_fails);
+                }
+                worker.step();
             }
         });
         shared.check_limits();
@@ -118,9 +128,10 @@ fn run(seed: u64, seconds: u64) {
 }
 
 /// Checks that nothing is left held or charged.
-fn end_life(Shared { cache, disk_fails, .. }: Shared<'_>, close: bool) -> Stats {
+fn end_life(Shared { cache, disk_fails, closes_early, .. }: Shared<'_>, close: bool) -> Stats {
     let stats = cache.stats();
-    assert!(disk_fails || (stats.disk.is_on && stats.disk.corrupt_entries == 0), "{stats:?}");
+    let is_sound = stats.disk.is_on != closes_early && stats.disk.corrupt_entries == 0;
+    assert!(disk_fails || is_sound, "{stats:?}");
     if close {
         assert!(cache.close().is_ok() || disk_fails);
         // The threads that read the disk may still be letting go.

@@ -62,6 +62,7 @@ impl<'a> Worker<'a> {
         match outcome {
             Ok(()) | Err(Error::Load(_) | Error::System { .. }) => {}
             Err(Error::File { .. } | Error::Closed { .. }) if self.shared.disk_fails => {}
+            Err(Error::Closed { .. }) if self.shared.closes_early => {}
             Err(error) => panic!("key {key}: {error:?}"),
         }
     }

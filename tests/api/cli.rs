@@ -253,5 +253,11 @@ fn the_page_stands_alone_and_keeps_names_as_text() {
     let before = fs::read(&data).unwrap();
     let refused = run(&["scan", "--report"], &[&data, &data]);
     assert!(refused.status.code() == Some(1) && fs::read(&data).unwrap() == before);
+    for (name, cause) in [("new/", "a folder"), ("new/page.html", "No such file")] {
+        let refused = run(&["scan", "--report"], &[&dir.path().join(name), &data]);
+        assert!(
+            refused.stdout.is_empty() && String::from_utf8_lossy(&refused.stderr).contains(cause)
+        );
+    }
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 2);
 }

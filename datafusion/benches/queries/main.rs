@@ -191,7 +191,11 @@ async fn unseen_copy(dir: &Path, copy: &Path, cache: &ScanCache) -> Result<Sessi
         fs::create_dir_all(copy.join(table.file_name()))?;
         for file in fs::read_dir(table.path())? {
             let file = file?;
-            fs::hard_link(file.path(), copy.join(table.file_name()).join(file.file_name()))?;
+            // A hard link would change the file's time of change, which is part of its version.
+            std::os::unix::fs::symlink(
+                file.path(),
+                copy.join(table.file_name()).join(file.file_name()),
+            )?;
         }
     }
     open(copy, false).await.inspect(|session| cache.enable(session))

@@ -1,7 +1,8 @@
 //! Files that change, differ from their table, or are not on the local disk.
 
-use std::fs;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fs, thread};
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StructArray};
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -32,6 +33,24 @@ async fn a_file_rewritten_at_the_same_size_gives_its_new_rows() {
         }
         assert!(pair.cache.stats().hits() >= 2);
     }
+}
+
+#[tokio::test]
+async fn a_local_file_rewritten_with_its_time_put_back_gives_its_new_rows() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("t.parquet");
+    let write_from = |first| {
+        write(&path, &numbers(first..first + 100));
+        let time = UNIX_EPOCH + Duration::from_secs(1 << 30);
+        fs::File::open(&path).unwrap().set_modified(time).unwrap();
+    };
+    write_from(1000);
+    let pair = Pair::on(&path, config(false)).await;
+    pair.agree("SELECT n FROM t").await;
+    // A file system's clock is coarse.
+    thread::sleep(Duration::from_millis(20));
+    write_from(2000);
+    assert_rows(&pair.cached, "SELECT n FROM t", &[numbers(2000..2100)]).await;
 }
 
 #[tokio::test]

@@ -70,11 +70,24 @@ impl Author {
 
     fn query(&mut self) -> String {
         let (condition, [a, b, c]) = (self.condition(2), [(); 3].map(|()| self.column().1));
-        match self.random.u8(..6) {
+        let is_float = |name: &str| {
+            let field = self.sample[0].schema_ref().field_with_name(name.trim_matches('"'));
+            field.is_ok_and(|field| field.data_type().is_floating())
+        };
+        // Statistics leave out NaNs, so what DataFusion makes of those depends on its threads.
+        let shapes = if is_float(&a) { 6 } else { 9 };
+        match self.random.u8(..shapes) {
             0 => format!("SELECT count(*) FROM t WHERE {condition}"),
             1 => format!("SELECT {a}, count({b}) FROM t WHERE {condition} GROUP BY 1"),
             2 => format!("SELECT {a} FROM t WHERE {condition} ORDER BY 1 LIMIT 7"),
             3 => format!("SELECT count(*) FROM (SELECT {a} FROM t WHERE {condition} LIMIT 9000)"),
+            6 => format!(
+                "SELECT {a} AS a, {b} AS b FROM t WHERE {condition} ORDER BY 1 DESC, 2 LIMIT 7"
+            ),
+            7 => format!("SELECT max({a}) FROM t WHERE {condition}"),
+            8 => format!(
+                "SELECT count({b}) FROM t WHERE {a} IN (SELECT {a} FROM t WHERE {condition} ORDER BY 1 LIMIT 7)"
+            ),
             _ => format!("SELECT {a} AS a, {b} AS b, {c} AS c FROM t WHERE {condition}"),
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use colcache_datafusion::ReclaimingPool;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool,
 };
@@ -46,6 +47,7 @@ async fn enabling_keeps_tables_and_settings_and_a_setting_bypasses() {
     rows(&session, "SET colcache.enabled = false").await;
     rows(&session, "SELECT id FROM t").await;
     assert_eq!(cache.stats().entries, 0);
+    assert!(text(&session, "SHOW colcache.enabled").await.contains("false"));
     rows(&session, "SET colcache.enabled = true").await;
     let sizes: Vec<_> =
         rows(&session, "SELECT id FROM t").await.iter().map(|batch| batch.num_rows()).collect();
@@ -79,6 +81,7 @@ async fn statistics_pages_bloom_filters_and_limits_spare_loads() {
         ("SELECT id FROM t LIMIT 10", 1),
         // The bound that the first row group sets rules out the others.
         ("SELECT id FROM t ORDER BY id LIMIT 10", 3),
+        ("SELECT id FROM t ORDER BY id DESC LIMIT 10", 3),
         // So does the other side of a join.
         ("SELECT id FROM (VALUES (5), (9)) AS v(n) JOIN t ON n = id", 1),
     ] {
@@ -187,4 +190,49 @@ async fn a_join_narrows_the_scan_and_a_key_that_fails_on_filtered_rows_is_no_err
     assert_eq!(pair.agree(&format!("{join} ON a.id = b.id + 1")).await, 2);
     let sql = format!("{join} ON a.id = 70 / b.small WHERE abs(b.small) > 0");
     assert!(pair.agree(&sql).await > 1000);
+}
+
+#[tokio::test]
+async fn a_top_k_begins_with_the_likeliest_row_group() {
+    let dir = tempfile::tempdir().unwrap();
+    let groups = [1, 2, 0, 1].map(|group| table(group * GROUP_ROWS, GROUP_ROWS));
+    write(&dir.path().join("t.parquet"), &concat_batches(groups[0].schema_ref(), &groups).unwrap());
+    let pair = Pair::on(dir.path(), config(false).with_target_partitions(1)).await;
+    for direction in ["ASC", "DESC"] {
+        pair.cache.clear().unwrap();
+        pair.agree(&format!("SELECT id FROM t ORDER BY id {direction} LIMIT 10")).await;
+        assert_eq!(pair.cache.stats().entries, 3);
+    }
+}
+
+#[tokio::test]
+async fn dynamic_filters_that_would_lose_rows_are_not_used() {
+    for pushdown in [false, true] {
+        let (_dir, pair) = pair(config(pushdown).with_target_partitions(2)).await;
+        rows(&pair.stock, "SET datafusion.optimizer.enable_dynamic_filter_pushdown = false").await;
+        pair.agree("SELECT min(small), max(id + 1) FROM t WHERE small > 0").await;
+        pair.agree("SELECT count(*) FROM (VALUES (0.0), (1e9)) AS v(n) JOIN t ON n = ratio").await;
+    }
+}
+
+#[tokio::test]
+async fn flags_dictionaries_and_zeros_are_tested_before_they_are_decoded() {
+    let (_dir, pair) = pair(config(false).with_target_partitions(1)).await;
+    for condition in [
+        "flag",
+        "NOT flag",
+        "coded = 'ash'",
+        "coded IN ('ash', 'дуб', 'elm_', 'oak')",
+        "coded LIKE 'b%'",
+        "ratio = 0",
+        "ratio > 0",
+        "ratio >= 0 AND small > 5",
+        "ratio < 0",
+        "ratio <= 0 AND small > 5",
+        "ratio <> 0 AND small > 9",
+    ] {
+        let sql = format!("SELECT id FROM t WHERE {condition}");
+        assert!(pair.agree(&sql).await > 1000);
+        assert_ne!(metric(&pair.cached, &sql, "pushdown_rows_pruned").await, "0", "{sql}");
+    }
 }

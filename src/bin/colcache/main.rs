@@ -146,7 +146,7 @@ fn scan(args: ScanArgs) -> Result<()> {
         timeline: page.is_some(),
     };
     let report = scan::run(&files, &settings)?;
-    page.map(|page| page.write(&report)).transpose()?;
+    let written = page.map_or(Ok(()), |page| page.write(&report));
     let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    written.and(writeln!(io::stdout(), "{text}").map_err(Into::into))
 }

@@ -1,8 +1,7 @@
 //! A report as one HTML page, which loads nothing and runs no script. `html!` escapes all text.
 
-use std::fs::Permissions;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,10 +15,7 @@ use crate::tables::{Table, size};
 use crate::timeline::Moment;
 
 /// A page's file, which takes its name only once it is whole.
-pub struct PageFile {
-    draft: NamedTempFile,
-    path: PathBuf,
-}
+pub struct PageFile(PathBuf);
 
 impl PageFile {
     /// Fails now, and not after a long scan, if the page could not be written.
@@ -32,19 +28,25 @@ impl PageFile {
             "{} exists and is not an .html file, so --report will not replace it",
             path.display()
         );
-        let draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(path))
-            .map_err(|error| error.kind())
-            .map_err(std::io::Error::from);
-        Ok(Self { draft: draft.with_context(|| cannot_write(path))?, path: path.into() })
+        let is_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(!is_folder, "{}: it is a folder", cannot_write(path));
+        let file = Self(path.into());
+        // This draft is deleted at once, so that an interrupted scan leaves none.
+        file.draft().with_context(|| cannot_write(path))?;
+        Ok(file)
     }
 
-    pub fn write(mut self, report: &Report) -> Result<()> {
-        let written = self.draft.write_all(page(report).0.as_bytes());
-        written
-            .and_then(|()| self.draft.persist(&self.path).map(drop).map_err(|failed| failed.error))
-            .with_context(|| cannot_write(&self.path))
+    pub fn write(self, report: &Report) -> Result<()> {
+        let write = |mut draft: NamedTempFile| {
+            draft.write_all(page(report).0.as_bytes())?;
+            draft.persist(&self.0).map(drop).map_err(|failed| failed.error)
+        };
+        self.draft().and_then(write).with_context(|| cannot_write(&self.0))
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let create = |draft: &Path| File::create_new(draft);
+        tempfile::Builder::new().make_in(self.0.parent().unwrap_or(&self.0), create)
     }
 }
 
