@@ -156,16 +156,20 @@ mod tests {
 
     #[test]
     fn a_failing_system_call_is_an_error_and_leaves_nothing_charged() {
+        let mut errors = 0;
         for nth in 0..8 {
             let cache = Cache::<usize>::builder().memory(1 << 20).build().unwrap();
             fault::fail_after(nth);
             let insert = |key: usize| cache.insert(&key, vec![key as u8; key * 7919 % 300_000]);
             let failures: Vec<_> = (0..300).filter_map(|key| insert(key).err()).collect();
             assert!(fault::struck());
-            assert!(matches!(failures[..], [Error::System { .. }]), "{failures:?}");
+            // A compression that it strikes is only left undone.
+            assert!(matches!(failures[..], [] | [Error::System { .. }]), "{failures:?}");
+            errors += failures.len();
             cache.clear().unwrap();
             cache.resize(0).unwrap();
             assert_eq!(cache.stats().memory.resident_bytes, 0);
         }
+        assert!(errors > 4, "{errors}");
     }
 }

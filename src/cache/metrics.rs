@@ -10,7 +10,7 @@ use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 
 use super::Stats;
 use crate::error::{Error, Result};
-use crate::sync::channel::{self, RecvTimeoutError, Sender};
+use crate::sync::mpsc::{self, RecvTimeoutError, Sender};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -97,7 +97,7 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub(super) fn start(name: String, stats: impl Fn() -> Stats + Send + 'static) -> Result<Self> {
-        let (stop, stopped) = channel::bounded(0);
+        let (stop, stopped) = mpsc::channel();
         let report = move || {
             stats().publish(&name);
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {

@@ -32,7 +32,7 @@ struct Shared<'a> {
     cache: Cache<u64>,
     history: &'a History,
     disk_fails: bool,
-    /// Whether the cache is closed while the threads still use it.
+    /// Whether the cache is closed as soon as one thread is done.
     closes_early: bool,
     resizing: Mutex<()>,
     resident_at_start: Option<usize>,
@@ -97,15 +97,15 @@ fn run(seed: u64, seconds: u64) {
         };
         disk.fail_per_million(fault_rate);
         thread::scope(|scope| {
-            for mut worker in (1..THREADS).map(|_| Worker::new(&shared, random.u64(..))) {
-                scope.spawn(move || (0..STEPS).for_each(|_| worker.step()));
-            }
-            let mut worker = Worker::new(&shared, random.u64(..));
-            for step in 0..STEPS {
-                if shared.closes_early && step == STEPS * 3 / 4 {
-                    assert!(shared.cache.close().is_ok() || shared.disk_fails);
+            let workers = (0..THREADS).map(|_| Worker::new(&shared, random.u64(..)));
+            let threads: Vec<_> = workers
+                .map(|mut worker| scope.spawn(move || (0..STEPS).for_each(|_| worker.step())))
+                .collect();
+            if shared.closes_early {
+                while !threads.iter().any(|thread| thread.is_finished()) {
+                    thread::sleep(Duration::from_millis(1));
                 }
-                worker.step();
+                assert!(shared.cache.close().is_ok() || shared.disk_fails);
             }
         });
         shared.check_limits();

@@ -11,10 +11,9 @@ mod primitives;
 mod tally;
 
 pub(crate) use std::sync::atomic::Ordering;
-pub(crate) use std::sync::{Arc, OnceLock};
+pub(crate) use std::sync::{Arc, OnceLock, mpsc};
 
-pub(crate) use crossbeam::channel;
-pub(crate) use crossbeam::utils::CachePadded;
+pub(crate) use crossbeam_utils::CachePadded;
 pub(crate) use per_thread::PerThread;
 pub(crate) use primitives::{
     AtomicI16, AtomicU64, Mutex, MutexGuard, ReadMostly, RwLock, Signal, Witness, fence,

@@ -5,7 +5,7 @@ use std::sync::PoisonError;
 pub(crate) use std::sync::atomic::{AtomicI16, AtomicU64, fence};
 use std::time::Duration;
 
-use crossbeam::sync::ShardedLock;
+use crossbeam_utils::sync::ShardedLock;
 pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
 
 /// A condition variable.

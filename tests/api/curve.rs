@@ -10,6 +10,13 @@ const BUDGET: usize = 16 * MIB;
 
 /// Checks the curve of one run against runs with the other budgets, and returns their miss ratios.
 fn check(run: impl Fn(&Cache<u64>)) -> [f64; 5] {
+    let (error, real) = measure(run);
+    assert!(error < 0.03, "{error}");
+    real
+}
+
+/// The curve's mean error, and the real miss ratios.
+fn measure(run: impl Fn(&Cache<u64>)) -> (f64, [f64; 5]) {
     let stats = [1, 2, 4, 8, 16].map(|quarters| {
         let cache = cache(BUDGET / 4 * quarters);
         run(&cache);
@@ -20,8 +27,7 @@ fn check(run: impl Fn(&Cache<u64>)) -> [f64; 5] {
     assert_eq!(stats[2].curve.map(|p| p.budget_bytes), stats.map(|s| s.memory.budget_bytes));
     let error = real.iter().zip(curve).map(|(real, curve)| (real - curve).abs()).sum::<f64>() / 5.0;
     println!("off by {error:.3}: {curve:.2?} for {real:.2?}");
-    assert!(error < 0.03, "{curve:.3?} for {real:.3?}");
-    real
+    (error, real)
 }
 
 /// Numbers of so many bits, in a length of its own for each key.
@@ -83,17 +89,22 @@ fn it_follows_gets_inserts_and_removals() {
 
 #[test]
 fn it_follows_sources_that_are_reopened_and_invalidated() {
-    check(|cache| {
-        for (turn, file) in (0..40).cycle().take(400).enumerate() {
-            let source = cache.source(file, 1);
-            for key in 0..25 {
-                source.get_or_load(&key, || Ok::<_, Error>(value(key, 64, 32 * KIB))).unwrap();
+    // The sample has only some 130 of these keys, and each version draws another.
+    let error = |version: u8| {
+        measure(|cache| {
+            for (turn, file) in (0..40).cycle().take(400).enumerate() {
+                let source = cache.source(file, version);
+                for key in 0..25 {
+                    source.get_or_load(&key, || Ok::<_, Error>(value(key, 64, 32 * KIB))).unwrap();
+                }
+                if turn % 3 == 0 && file < 20 {
+                    source.invalidate().unwrap();
+                }
             }
-            if turn % 3 == 0 && file < 20 {
-                source.invalidate().unwrap();
-            }
-        }
-    });
+        })
+        .0
+    };
+    assert!((0..8).map(error).sum::<f64>() / 8.0 < 0.03);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Faulting values back in, and the threads that do it for async callers.
 
 use std::cell::Cell;
-use std::thread;
+use std::{iter, thread};
 
 use super::debts::Scope;
 use super::record::{DiskKey, HEAD_BYTES, Head, Position};
@@ -9,7 +9,8 @@ use super::{Status, Tier};
 use crate::buffer::{Contents, Form};
 use crate::error::{Error, Result};
 use crate::log::OffsetLog;
-use crate::sync::channel::{self, Sender};
+use crate::sync::mpsc::{self, Sender};
+use crate::sync::{Arc, Mutex};
 
 /// Enough to keep a solid-state disk busy with reads of a chunk each.
 const READER_THREADS: usize = 8;
@@ -97,12 +98,14 @@ pub(in crate::cache) struct Readers(Sender<Box<dyn FnOnce() + Send>>);
 impl Readers {
     /// Gives `None` if not even one thread can be started.
     pub(in crate::cache) fn start() -> Option<Self> {
-        let (sender, receiver) = channel::unbounded::<Box<dyn FnOnce() + Send>>();
+        let (sender, receiver) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let receiver = Arc::new(Mutex::new(receiver));
         let start_one = |_: &usize| {
-            let jobs = receiver.clone();
+            let receiver = receiver.clone();
+            let jobs = iter::from_fn(move || receiver.lock().recv().ok());
             thread::Builder::new()
                 .name("colcache-read".into())
-                .spawn(move || jobs.iter().for_each(|job| job()))
+                .spawn(move || jobs.for_each(|job| job()))
                 .is_ok()
         };
         ((0..READER_THREADS).filter(start_one).count() > 0).then_some(Self(sender))

@@ -16,6 +16,9 @@ mod replay;
 mod roster;
 mod usage;
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 pub(super) use history::History;
 pub(super) use replay::{Replay, Sizes};
 use roster::{List, Roster};
@@ -97,7 +100,7 @@ pub(super) struct Demand {
 
 pub(super) struct Policy<R> {
     roster: Roster<R>,
-    random: fastrand::Rng,
+    dice: Dice,
     /// How many newcomers in a row have been evicted without a hit.
     unread_streak: usize,
     /// The frequency with which a small load last lost, and for how many more that stands.
@@ -106,12 +109,7 @@ pub(super) struct Policy<R> {
 
 impl<R: Resident> Policy<R> {
     pub(super) fn new() -> Self {
-        Self {
-            roster: Roster::new(),
-            random: fastrand::Rng::with_seed(0),
-            unread_streak: 0,
-            verdict: (0, 0),
-        }
+        Self { roster: Roster::new(), dice: Dice::default(), unread_streak: 0, verdict: (0, 0) }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -268,7 +266,7 @@ impl<R: Resident> Policy<R> {
         loop {
             let plain = &self.roster.plain;
             let weakest =
-                lowest_idle(&mut self.random, plain.len(), |i| &plain[i], |r| r.plain_rank(now))?;
+                lowest_idle(&mut self.dice, plain.len(), |i| &plain[i], |r| r.plain_rank(now))?;
             if weakest.is_compressible() {
                 return Some(weakest);
             }
@@ -290,7 +288,7 @@ impl<R: Resident> Policy<R> {
             };
             usize::from(resident.strength(gap, now)) * ratio
         };
-        lowest_idle(&mut self.random, plain.len() + settled.len(), at, rank)
+        lowest_idle(&mut self.dice, plain.len() + settled.len(), at, rank)
     }
 
     /// The oldest newcomer that no reader holds. Held ones go to the back.
@@ -331,23 +329,34 @@ impl<R: Resident> Policy<R> {
     }
 }
 
+/// Hashes of a count, which are random enough for a sample and the same in every run.
+#[derive(Default)]
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 += 1;
+        ((u128::from(FixedState::default().hash_one(self.0)) * bound as u128) >> 64) as usize
+    }
+}
+
 /// The lowest ranked of a random sample of `count` residents, leaving out those that are held.
 fn lowest_idle<'a, R: Resident + 'a, Rank: Ord>(
-    random: &mut fastrand::Rng,
+    dice: &mut Dice,
     count: usize,
     at: impl Fn(usize) -> &'a R,
     rank: impl Fn(&R) -> Rank,
 ) -> Option<R> {
     let mut lowest: Option<(Rank, &R)> = None;
     // Past the sample, walk on in order, so that one idle resident among a few is always found.
-    let start = random.usize(..count.max(1));
+    let start = dice.below(count);
     let sampled = if count > SAMPLE { SAMPLE } else { 0 };
     for probe in 0..sampled + count.min(MAX_PROBES) {
         if probe >= SAMPLE && lowest.is_some() {
             break;
         }
         let resident =
-            at(if probe < sampled { random.usize(..count) } else { (start + probe) % count });
+            at(if probe < sampled { dice.below(count) } else { (start + probe) % count });
         let rank = rank(resident);
         if lowest.as_ref().is_none_or(|(lowest, _)| rank < *lowest) && !resident.is_held() {
             lowest = Some((rank, resident));
