@@ -59,6 +59,7 @@ impl Segment {
         let head = Head::parse(&head, self.position(last))?;
         head.check_body(&self.rows)?;
         self.rows.extend(Row::Other.to_bytes());
+        self.rows().try_for_each(|row| row.map(drop))?;
         if matches!(head.row, Row::Other) { Ok(()) } else { Err(unsealed()) }
     }
 
@@ -131,4 +132,13 @@ impl Segment {
     pub(super) fn forget_rows(&mut self) {
         self.rows = Vec::new();
     }
+}
+
+#[test]
+fn an_index_with_a_row_of_no_known_kind_is_damage() {
+    let dir = crate::storage::SimulatedDisk::default().dir("segment");
+    let mut segment = Segment::create(dir.clone(), 1).unwrap();
+    (segment.rows[0], segment.sealed) = (191, false);
+    segment.seal().and_then(|()| segment.close()).unwrap();
+    assert!(matches!(Segment::open(dir, 1), Err(Error::Corrupt(cause)) if cause.contains("191")));
 }
