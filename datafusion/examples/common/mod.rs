@@ -42,8 +42,10 @@ pub fn same_rows(a: &[RecordBatch], b: &[RecordBatch]) -> Result<bool> {
         && a.iter().zip(&b).all(|(a, b)| a.0 == b.0 && a.1.iter().zip(&b.1).all(close)))
 }
 
-/// Each row's values as text, but for its floats.
-fn sorted_rows(batches: &[RecordBatch]) -> Result<Vec<(Vec<Option<String>>, Vec<f64>)>> {
+/// Its values as text, but for its floats.
+type Row = (Vec<Option<String>>, Vec<f64>);
+
+fn sorted_rows(batches: &[RecordBatch]) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for batch in batches {
         let first = rows.len();
