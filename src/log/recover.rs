@@ -293,3 +293,6 @@ impl Window<'_> {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests;

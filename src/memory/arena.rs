@@ -294,3 +294,6 @@ impl Drop for Charge {
         self.lower_to(0);
     }
 }
+
+#[cfg(test)]
+mod tests;
