@@ -381,3 +381,6 @@ impl Header for Inner {
         self.home.leave(&stored, self.plain_len as usize, compressed);
     }
 }
+
+#[cfg(test)]
+mod tests;
