@@ -26,8 +26,9 @@ use crate::buffer::{ColumnBuffer, Contents, Loan, Origin, ValueSource};
 use crate::error::{Error, Result};
 use crate::memory::MAX_BUFFER_BYTES;
 
-/// The deepest that types may nest.
-const MAX_DEPTH: usize = 128;
+/// The deepest that types may nest. In a debug build, Arrow's own recursion takes some 17 KB of stack
+/// for each level, and a thread has 2 MiB.
+const MAX_DEPTH: usize = 64;
 
 impl ColumnBuffer {
     /// The array that this buffer was made from, or an equal one.

@@ -202,8 +202,8 @@ fn nesting_past_the_limit_is_refused() {
         Arc::new(ListArray::new(item, OffsetBuffer::from_lengths([1]), inner, None))
     };
     let nest = |depth| (0..depth).fold(Arc::new(Int8Array::from(vec![1])) as ArrayRef, wrap);
-    assert_eq!(&ColumnBuffer::new(nest(128)).unwrap().to_arrow().unwrap(), &nest(128));
-    assert!(matches!(ColumnBuffer::new(nest(129)), Err(Error::TooLarge { limit: 128, .. })));
+    assert_eq!(&ColumnBuffer::new(nest(64)).unwrap().to_arrow().unwrap(), &nest(64));
+    assert!(matches!(ColumnBuffer::new(nest(65)), Err(Error::TooLarge { limit: 64, .. })));
 }
 
 #[test]

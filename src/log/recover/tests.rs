@@ -200,3 +200,17 @@ fn long_payloads_are_skipped_and_not_read() {
     let (opened, bytes_read) = closed(&[2000; 100]).open(Depth::EveryFrame);
     assert!(opened.is_ok() && bytes_read <= 8 + 100 * (8 + 64), "{bytes_read}");
 }
+
+#[test]
+fn of_the_index_one_offset_is_read_beyond_those_that_the_data_could_need() {
+    let with_more = |more: &[u64]| closed(&[0; 3]).with(|raw| raw.offsets.extend(more));
+    assert_eq!([24, 25].map(|next| with_more(&[next]).entries(Depth::EveryFrame)), [Some(3), None]);
+    assert_eq!(with_more(&[24; 1000]).open(Depth::EveryFrame).1, 8 + 4 * 8 + 24);
+}
+
+#[test]
+fn a_torn_data_file_on_its_own_is_not_taken_for_a_log() {
+    let (dir, data) = (SimulatedDisk::default().dir("log"), closed(&[5]).data);
+    dir.create().and_then(|()| dir.open("data", Access::Write)?.write_at(&data[..10], 0)).unwrap();
+    assert!(matches!(open_and_repair(dir, Depth::EveryFrame), Err(Error::LogDamaged { .. })));
+}
