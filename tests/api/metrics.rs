@@ -75,12 +75,16 @@ fn named_caches_publish_by_themselves_to_a_recorder_installed_later() {
     let snapshotter = recorder.snapshotter();
     recorder.install().unwrap();
     let start = Instant::now();
-    while series_of_y(&snapshotter) != Some(1.0) {
+    // Not through `series`: the recorder may have come between a metric's help and its value.
+    let has_entry_of_y = || {
+        snapshotter.snapshot().into_vec().iter().any(|(key, .., value)| {
+            let labels: Vec<_> = key.key().labels().map(|label| label.value()).collect();
+            (key.key().name(), &labels[..]) == ("colcache_entries", &["y"][..])
+                && *value == DebugValue::Gauge(1.0.into())
+        })
+    };
+    while !has_entry_of_y() {
         assert!(start.elapsed() < Duration::from_secs(60), "nothing was published");
         std::thread::sleep(Duration::from_millis(50));
-    }
-
-    fn series_of_y(snapshotter: &Snapshotter) -> Option<f64> {
-        series(snapshotter).get("colcache_entries{cache=y}").copied()
     }
 }

@@ -83,6 +83,7 @@ fn pins_on_the_heap_and_free_parts_of_pages_are_told_apart() {
     arena.raise(Gauge::Overflow, 200);
     arena.take(2 * KIB, Stored).unwrap();
     assert_eq!((arena.pinned(), arena.stranded()), (500, pages::page_size() - 2 * KIB));
+    assert_eq!(arena.usage().budget_bytes, 1024 * KIB);
     assert!(arena.id() == arena.clone().id() && arena.id() != other.id());
     assert!(format!("{arena:?}").contains("overflow_bytes: 200"));
 }
