@@ -107,6 +107,43 @@ impl<B: std::ops::Deref<Target = [u8]>> Strings for Views<'_, B> {
     fn glance(&self, row: usize) -> (usize, u32) {
         (self.0[row] as u32 as usize, ((self.0[row] >> 32) as u32).swap_bytes())
     }
+
+    /// New text mostly follows the text before it, so a search runs on beyond its own string. Other
+    /// views are repeats, whose answers are remembered.
+    fn set_containing(&self, finder: &Finder<'_>, bits: &mut [u64]) {
+        const AHEAD_BYTES: usize = 4 << 10;
+        const REMEMBERED: usize = 256;
+        let needle = finder.needle().len();
+        // The latest search: its buffer, and its range, which ends with the match if it found one.
+        let (mut searched, mut range, mut found) = (0, 0..0, false);
+        let mut answers = [(0, false); REMEMBERED];
+        set_rows(self.count(), bits, |row| {
+            let view = self.0[row];
+            let [len, _, buffer, start] = bytemuck::cast::<_, [u32; 4]>(view).map(|n| n as usize);
+            if len <= 12 {
+                return len >= needle && finder.find(self.bytes(row)).is_some();
+            }
+            let answer = &mut answers[start % REMEMBERED];
+            if answer.0 == view {
+                return answer.1;
+            }
+            let (text, end) = (&*self.1[buffer], start + len);
+            let contains = if (buffer, start) < (searched, range.start) {
+                finder.find(&text[start..end]).is_some()
+            } else {
+                let is_settled = if found { start + needle <= range.end } else { end <= range.end };
+                if buffer != searched || !is_settled {
+                    let ahead = text.len().min(end + AHEAD_BYTES);
+                    let distance = finder.find(&text[start..ahead]);
+                    (searched, found) = (buffer, distance.is_some());
+                    range = start..distance.map_or(ahead, |distance| start + distance + needle);
+                }
+                found && range.end <= end
+            };
+            *answer = (view, contains);
+            contains
+        });
+    }
 }
 
 impl Pattern<'_> {
@@ -159,9 +196,30 @@ impl Pattern<'_> {
 }
 
 #[inline(always)]
-fn set_rows(count: usize, bits: &mut [u64], holds: impl Fn(usize) -> bool) {
+fn set_rows(count: usize, bits: &mut [u64], mut holds: impl FnMut(usize) -> bool) {
     for (word, first) in bits.iter_mut().zip((0..count).step_by(64)) {
         *word |= (0..(count - first).min(64))
             .fold(0, |word, bit| word | u64::from(holds(first + bit)) << bit);
+    }
+}
+
+#[test]
+fn views_in_any_order_contain_what_their_strings_do() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let buffers = [(); 2].map(|()| (0..12_000).map(|_| random.u8(..3)).collect::<Vec<_>>());
+    let mut next = 0;
+    let view = |row: u32| {
+        let len = random.u32(13..60);
+        let start = if random.bool() { next } else { random.u32(..=next / 50) * 50 };
+        next = (next + random.u32(..40)) % 11_900;
+        bytemuck::cast([len, 0, row / 700 % 2, start])
+    };
+    let views: Vec<u128> = (0..3000).map(view).flat_map(|view| [view; 2]).collect();
+    for len in 0..14 {
+        let (views, finder) = (Views(&views, &buffers), Finder::new(&buffers[0][100..100 + len]));
+        let [mut found, mut expected] = [[0; 94]; 2];
+        views.set_containing(&finder, &mut found);
+        set_rows(6000, &mut expected, |row| finder.find(views.bytes(row)).is_some());
+        assert_eq!(found, expected, "{len}");
     }
 }
