@@ -40,6 +40,8 @@ mod order;
 
 mod rows;
 
+mod version;
+
 mod open;
 
 mod dynamic;

@@ -1,7 +1,6 @@
 //! Opens one file of a scan: its version, its footer, and the query in the file's own terms.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use colcache::Cache;
@@ -15,8 +14,7 @@ use datafusion::datasource::physical_plan::parquet::{
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::object_store::local::LocalFileSystem;
-use datafusion::object_store::{ObjectStore, ObjectStoreExt};
+use datafusion::object_store::ObjectStore;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::TypePtr;
@@ -40,6 +38,7 @@ use crate::order::GroupOrder;
 use crate::prune::Pruner;
 use crate::query::{Exprs, Query};
 use crate::rows::{Output, Rows};
+use crate::version;
 
 /// One partition of a scan.
 pub(crate) struct Scan {
@@ -105,10 +104,9 @@ impl Scan {
             metrics.files_ranges_pruned_statistics.add_pruned(1);
             return Ok(Some(stream::empty().boxed()));
         }
-        if !self.refresh(&mut file).await {
+        let Some(version) = version::of(&mut file, &*self.store, &self.store_url).await else {
             return Ok(None);
-        }
-        let changed = self.time_of_change(&file);
+        };
         let (scan, bytes) = (self.clone(), file.clone());
         let hint = file.metadata_size_hint.or(self.options.metadata_size_hint);
         let connect: Connect = Arc::new(move || {
@@ -131,13 +129,7 @@ impl Scan {
         let mut pruner = Pruner { footer, query, metrics };
         let plan = pruner.plan(&file, self.limit).await?;
 
-        let meta = &file.object_meta;
-        let modified =
-            (meta.last_modified.timestamp(), meta.last_modified.timestamp_subsec_nanos());
-        let source = self.cache.source(
-            format!("{}{path}", self.store_url),
-            (meta.size, (modified, changed), &meta.e_tag, &meta.version),
-        );
+        let source = self.cache.source(format!("{}{path}", self.store_url), version);
         let chunks = FileChunks {
             path,
             source,
@@ -146,27 +138,6 @@ impl Scan {
             echoes: self.echoes.clone(),
         };
         Ok(Some(Rows::stream(self.output.clone(), chunks, (plan, generation), order)))
-    }
-
-    /// Asks the store for the file's version, since DataFusion keeps listings and drops e-tags from
-    /// the plans that it sends. Tells whether there is one.
-    async fn refresh(&self, file: &mut PartitionedFile) -> bool {
-        let Ok(now) = self.store.head(&file.object_meta.location).await else { return false };
-        // The last range of a file that has grown must still reach its end.
-        if let Some(range) =
-            file.range.as_mut().filter(|range| range.end >= file.object_meta.size as i64)
-        {
-            range.end = range.end.max(now.size as i64);
-        }
-        file.object_meta = now;
-        file.object_meta.e_tag.is_some() || file.object_meta.last_modified.timestamp() != 0
-    }
-
-    /// A local file can be rewritten with its size and time put back, but not with this.
-    fn time_of_change(&self, file: &PartitionedFile) -> Option<(i64, i64)> {
-        let local = (self.store_url.as_str() == "file:///").then(LocalFileSystem::new)?;
-        let status = local.path_to_filesystem(&file.object_meta.location).ok()?.metadata().ok()?;
-        Some((status.ctime(), status.ctime_nsec()))
     }
 
     fn query(
