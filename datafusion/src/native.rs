@@ -77,7 +77,10 @@ impl Native {
                     (values, None) => values,
                 }
             }
-            Self::And(both) => &both[0].evaluate(buffer)? & &both[1].evaluate(buffer)?,
+            Self::And(both) => match both[0].evaluate(buffer)? {
+                none if none.count_set_bits() == 0 => none,
+                some => &some & &both[1].evaluate(buffer)?,
+            },
             Self::Or(both) => &both[0].evaluate(buffer)? | &both[1].evaluate(buffer)?,
         })
     }
