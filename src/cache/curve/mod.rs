@@ -10,7 +10,7 @@ use std::mem;
 
 pub(super) use model::Kind;
 use model::{Arrivals, Model, QUARTERS, Sighting, Situation};
-use sample::{Depth, Ticket, weight};
+use sample::{Depth, Stride, Ticket};
 
 use super::maintenance::Maintenance;
 use super::policy::Resident;
@@ -28,6 +28,8 @@ const MAX_BYTES: usize = 2 << 20;
 
 pub(super) struct Curve {
     real: Arc<Maintenance>,
+    /// By the first budget, since buffers are marked by it.
+    stride: Stride,
     /// A copy of the model's.
     depth: AtomicU8,
     /// The longest value so far. A key that missed may have been chosen with such a one.
@@ -47,6 +49,7 @@ impl Curve {
     pub(super) fn new(real: Arc<Maintenance>) -> Self {
         let charge = real.arena.charge(Lifetime::Stored);
         Self {
+            stride: Stride::for_budget(real.target()),
             real,
             depth: AtomicU8::new(0),
             longest: AtomicUsize::new(0),
@@ -57,7 +60,9 @@ impl Curve {
 
     /// Marks a new buffer if its key is in the sample, so that a hit need not work that out.
     pub(super) fn mark(&self, buffer: &Buffer) {
-        buffer.notes().set_depths(Ticket::of(buffer.label()).depths(buffer.plain_len()));
+        buffer
+            .notes()
+            .set_depths(Ticket::of(buffer.label()).depths(self.stride.weight(buffer.plain_len())));
     }
 
     #[inline]
@@ -73,7 +78,11 @@ impl Curve {
         let mut compressed = (!buffer.is_compressible()).then(|| buffer.stored_len());
         if compressed.is_none()
             && kind.is_arrival()
-            && self.real.ratios.lock().earns_trial(plain, weight(plain) * self.thinning())
+            && self
+                .real
+                .ratios
+                .lock()
+                .earns_trial(plain, self.stride.weight(plain) * self.thinning())
         {
             compressed = buffer.trial_len();
             compressed.inspect(|&compressed| self.real.ratios.lock().learn(plain, compressed));
@@ -84,7 +93,7 @@ impl Curve {
     /// For a value that is in no buffer of the cache's.
     pub(super) fn see_passed(&self, kind: Kind, label: &[u8], bytes: usize, compressible: bool) {
         let ticket = Ticket::of(label);
-        if self.follows(ticket.depths(bytes)) {
+        if self.follows(ticket.depths(self.stride.weight(bytes))) {
             self.push(ticket, kind, bytes, (!compressible).then_some(bytes));
         }
     }
@@ -174,6 +183,7 @@ impl Curve {
         Situation {
             capacities: QUARTERS.map(|quarters| self.real.capacity_of(budget_of(budget, quarters))),
             arrivals: Arrivals { count, bytes },
+            stride: self.stride,
             allowance: MAX_BYTES.min(budget / BUDGET_SHARE),
             now: self.real.clock.now(),
         }

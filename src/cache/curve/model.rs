@@ -5,7 +5,7 @@
 
 use std::array;
 
-use super::sample::{Depth, SURE_BYTES, Ticket, weight};
+use super::sample::{Depth, Stride, Ticket};
 use crate::cache::ledger::OVERHEAD_BYTES;
 use crate::cache::policy::{Replay, Sizes, Tick};
 use crate::cache::ratios::Ratios;
@@ -58,6 +58,7 @@ pub(super) struct Situation {
     /// For each of [`QUARTERS`].
     pub(super) capacities: [usize; 4],
     pub(super) arrivals: Arrivals,
+    pub(super) stride: Stride,
     /// The most memory that the model may take.
     pub(super) allowance: usize,
     pub(super) now: Tick,
@@ -89,15 +90,18 @@ impl Model {
         let sightings = || sightings.iter().filter(move |seen| seen.ticket.depth() >= depth);
         for seen in sightings() {
             if seen.kind.is_arrival() {
-                self.arrivals.count += weight(seen.plain) * thinning;
-                self.arrivals.bytes += weight(seen.plain) * thinning * seen.plain as f64;
+                self.arrivals.count += real.stride.weight(seen.plain) * thinning;
+                self.arrivals.bytes +=
+                    real.stride.weight(seen.plain) * thinning * seen.plain as f64;
             }
         }
         self.scale(real);
         let per_request = thinning / self.luck(self.arrivals.count, real.arrivals.count);
         for ((replay, gain), quarters) in self.replays.iter_mut().zip(&mut self.gains).zip(QUARTERS)
         {
-            let apply = |seen: &Sighting| apply(replay, seen, ratios, time_at(quarters, seen.now));
+            let apply = |seen: &Sighting| {
+                apply(replay, seen, ratios, real.stride, time_at(quarters, seen.now))
+            };
             *gain += per_request * sightings().map(apply).sum::<f64>();
         }
     }
@@ -138,7 +142,7 @@ impl Model {
         let share = self.luck(self.arrivals.bytes, real.arrivals.bytes) / self.thinning();
         for (replay, capacity) in self.replays.iter_mut().zip(real.capacities) {
             replay.capacity = (capacity as f64 * share) as usize;
-            replay.overdraft = SURE_BYTES as usize * 3 / 2;
+            replay.overdraft = real.stride.0 * 3 / 2;
             replay.max_history_bytes = real.allowance / 8;
         }
     }
@@ -157,9 +161,9 @@ fn time_at(quarters: usize, real: Tick) -> Tick {
 }
 
 /// Returns the hits that the replay gains over the real cache by it.
-fn apply(replay: &mut Replay, seen: &Sighting, ratios: &Ratios, now: Tick) -> f64 {
+fn apply(replay: &mut Replay, seen: &Sighting, ratios: &Ratios, stride: Stride, now: Tick) -> f64 {
     let &Sighting { ticket: Ticket(key), kind, plain, compressed, .. } = seen;
-    let weight = weight(plain);
+    let weight = stride.weight(plain);
     let weighted = |bytes: usize| ((bytes + OVERHEAD_BYTES) as f64 * weight) as usize;
     let compressed = weighted(compressed.unwrap_or_else(|| ratios.estimate(plain)).min(plain));
     let sizes = Sizes { plain: weighted(plain), compressed, count: weight as f32 };

@@ -7,8 +7,9 @@ use twox_hash::XxHash3_64;
 
 use crate::cache::sources::{SourceId, split_label};
 
-/// A value of this size is always chosen. Reading it takes some fifty times as long as following it.
-pub(super) const SURE_BYTES: u32 = 256 << 10;
+/// A larger cache has keys enough with fewer of them followed, which costs its scans less.
+const STRIDES_PER_BUDGET: usize = 96;
+const STRIDE_BYTES: (usize, usize) = (256 << 10, 2 << 20);
 /// A request takes about as long as reading this much, however small its value.
 const REQUEST_BYTES: usize = 2 << 10;
 
@@ -25,10 +26,10 @@ impl Ticket {
         Self(XxHash3_64::oneshot(label) & !(0xffff << 32) | source << 32)
     }
 
-    /// How many of the samples it is in, if its value has this size.
-    pub(super) fn depths(self, bytes: usize) -> Depth {
+    /// How many of the samples it is in, if its value has this weight.
+    pub(super) fn depths(self, weight: f64) -> Depth {
         // Loom must not explore the curve's locks.
-        let chosen = !cfg!(colcache_loom) && ((self.0 >> 48) as f64) * weight(bytes) < 65536.0;
+        let chosen = !cfg!(colcache_loom) && ((self.0 >> 48) as f64) * weight < 65536.0;
         if chosen { self.depth() + 1 } else { 0 }
     }
 
@@ -43,7 +44,17 @@ impl Ticket {
     }
 }
 
-/// How many values of this size one in the fullest sample stands for.
-pub(super) fn weight(bytes: usize) -> f64 {
-    (f64::from(SURE_BYTES) / (bytes + REQUEST_BYTES) as f64).max(1.0)
+/// The fullest sample has one key for each so many bytes. A value of that size is always in it.
+#[derive(Clone, Copy)]
+pub(super) struct Stride(pub(super) usize);
+
+impl Stride {
+    pub(super) fn for_budget(budget: usize) -> Self {
+        Self((budget / STRIDES_PER_BUDGET).clamp(STRIDE_BYTES.0, STRIDE_BYTES.1))
+    }
+
+    /// How many values of this size one in that sample stands for.
+    pub(super) fn weight(self, bytes: usize) -> f64 {
+        (self.0 as f64 / (bytes + REQUEST_BYTES) as f64).max(1.0)
+    }
 }
