@@ -24,6 +24,10 @@ pub(crate) trait Strings {
         (self.bytes(row).len(), head(self.bytes(row)))
     }
 
+    fn set_equal(&self, string: &[u8], bits: &mut [u64]) {
+        set_alike(self, string, bits, |row| string.len() <= 4 || self.bytes(row) == string);
+    }
+
     fn set_containing(&self, finder: &Finder<'_>, bits: &mut [u64]) {
         set_rows(self.count(), bits, |row| finder.find(self.bytes(row)).is_some());
     }
@@ -108,6 +112,23 @@ impl<B: std::ops::Deref<Target = [u8]>> Strings for Views<'_, B> {
         (self.0[row] as u32 as usize, ((self.0[row] >> 32) as u32).swap_bytes())
     }
 
+    /// A short string is all in its view, and the repeats of a long one mostly share theirs.
+    fn set_equal(&self, string: &[u8], bits: &mut [u64]) {
+        if string.len() <= 12 {
+            let mut view = (string.len() as u128).to_le_bytes();
+            view[4..][..string.len()].copy_from_slice(string);
+            let (view, used) = (u128::from_le_bytes(view), u128::MAX >> (8 * (12 - string.len())));
+            return set_rows(self.count(), bits, |row| self.0[row] & used == view);
+        }
+        let mut latest_match = 0;
+        set_alike(self, string, bits, |row| {
+            if self.0[row] != latest_match && self.bytes(row) == string {
+                latest_match = self.0[row];
+            }
+            self.0[row] == latest_match
+        });
+    }
+
     /// New text mostly follows the text before it, so a search runs on beyond its own string. Other
     /// views are repeats, whose answers are remembered.
     fn set_containing(&self, finder: &Finder<'_>, bits: &mut [u64]) {
@@ -174,13 +195,7 @@ impl Pattern<'_> {
                 set_rows(count, bits, |row| members.binary_search(&strings.bytes(row)).is_ok());
             }
             Self::Among(members) => {
-                for &member in members {
-                    let glance = (member.len(), head(member));
-                    set_rows(count, bits, |row| {
-                        strings.glance(row) == glance
-                            && (member.len() <= 4 || strings.bytes(row) == member)
-                    });
-                }
+                members.iter().for_each(|member| strings.set_equal(member, bits))
             }
             Self::Prefix(prefix) => {
                 let (mask, prefix_head) = (head_mask(prefix.len()), head(prefix));
@@ -203,6 +218,31 @@ fn set_rows(count: usize, bits: &mut [u64], mut holds: impl FnMut(usize) -> bool
     }
 }
 
+/// Sets the rows that are like `string` at a glance, and that `confirm` then accepts. In one pass, the
+/// branch between the two would often be mispredicted.
+#[inline(always)]
+fn set_alike(
+    strings: &(impl Strings + ?Sized),
+    string: &[u8],
+    bits: &mut [u64],
+    mut confirm: impl FnMut(usize) -> bool,
+) {
+    let (count, (len, head)) = (strings.count(), (string.len(), head(string)));
+    for (word, first) in bits.iter_mut().zip((0..count).step_by(64)) {
+        let mut alike = [0];
+        set_rows(count - first, &mut alike, |bit| {
+            let glance = strings.glance(first + bit);
+            (glance.0 == len) & (glance.1 == head)
+        });
+        let [mut alike] = alike;
+        while alike != 0 {
+            let bit = alike.trailing_zeros();
+            *word |= u64::from(confirm(first + bit as usize)) << bit;
+            alike &= alike - 1;
+        }
+    }
+}
+
 #[test]
 fn views_in_any_order_contain_what_their_strings_do() {
     let mut random = fastrand::Rng::with_seed(1);
@@ -221,5 +261,23 @@ fn views_in_any_order_contain_what_their_strings_do() {
         views.set_containing(&finder, &mut found);
         set_rows(6000, &mut expected, |row| finder.find(views.bytes(row)).is_some());
         assert_eq!(found, expected, "{len}");
+    }
+}
+
+#[test]
+fn strings_that_differ_in_any_one_byte_are_not_equal() {
+    for len in 0..20 {
+        let wanted = vec![b'a'; len];
+        let others = (0..len).map(|place| [&wanted[..place], b"b", &wanted[place + 1..]].concat());
+        let strings: Vec<_> =
+            others.chain([[&wanted[..], b"\0"].concat(), wanted.clone()]).collect();
+        let strings: Vec<_> = strings.iter().cycle().take(100).flat_map(|one| [one; 2]).collect();
+        let views = arrow_array::BinaryViewArray::from_iter_values(&strings);
+        let offsets = arrow_array::BinaryArray::from_iter_values(&strings);
+        let [mut in_views, mut in_offsets, mut expected] = [[0; 4]; 3];
+        Views(views.views(), views.data_buffers()).set_equal(&wanted, &mut in_views);
+        Offsets(offsets.value_offsets(), offsets.value_data()).set_equal(&wanted, &mut in_offsets);
+        set_rows(200, &mut expected, |row| *strings[row] == wanted);
+        assert_eq!([in_views, in_offsets], [expected; 2], "{len}");
     }
 }
