@@ -27,18 +27,26 @@ use crate::prune::Pruner;
 
 #[derive(Clone)]
 pub(crate) enum Chunk {
-    Buffer(ColumnBuffer),
-    /// It is too large or too deeply nested for a buffer, or the cache has been offered it already.
-    Array(ArrayRef),
+    Found(ColumnBuffer),
+    /// From the file, just now. It has no buffer if it is too large or too deeply nested for one, or if
+    /// the cache has been offered it already.
+    Loaded(ArrayRef, Option<ColumnBuffer>),
 }
 
 impl Chunk {
+    pub(crate) fn buffer(&self) -> Option<&ColumnBuffer> {
+        match self {
+            Self::Found(buffer) => Some(buffer),
+            Self::Loaded(_, buffer) => buffer.as_ref(),
+        }
+    }
+
     pub(crate) fn select(&self, rows: Option<&BooleanArray>) -> Result<ArrayRef> {
         match (self, rows) {
-            (Self::Buffer(buffer), Some(rows)) => buffer.select(rows).map_err(external),
-            (Self::Buffer(buffer), None) => buffer.to_arrow().map_err(external),
-            (Self::Array(array), Some(rows)) => Ok(filter(array, rows)?),
-            (Self::Array(array), None) => Ok(array.clone()),
+            (Self::Found(buffer), Some(rows)) => buffer.select(rows).map_err(external),
+            (Self::Found(buffer), None) => buffer.to_arrow().map_err(external),
+            (Self::Loaded(array, _), Some(rows)) => Ok(filter(array, rows)?),
+            (Self::Loaded(array, _), None) => Ok(array.clone()),
         }
     }
 }
@@ -134,7 +142,7 @@ impl GroupChunks {
         }
         for &column in columns {
             if self.current.1[column].is_none() && !self.is_coming(column) {
-                self.current.1[column] = self.find(column).await.map(Chunk::Buffer);
+                self.current.1[column] = self.find(column).await.map(Chunk::Found);
             }
             if self.current.1[column].is_none() {
                 self.load(column).await?;
@@ -204,8 +212,7 @@ impl GroupChunks {
                 self.file.counts.missed.add(1);
                 let loaded = self.file.offer(self.key(chunk, column), array).await;
                 if is_current {
-                    self.current.1[column] =
-                        Some(loaded.map_or_else(|| Chunk::Array(array.clone()), Chunk::Buffer));
+                    self.current.1[column] = Some(Chunk::Loaded(array.clone(), loaded));
                 }
             }
         }

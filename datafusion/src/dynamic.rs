@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
@@ -13,6 +12,8 @@ use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
+
+use crate::floats::has_floats;
 
 /// Their expressions' ids.
 #[derive(Clone)]
@@ -54,13 +55,5 @@ fn is_unsound(node: &Arc<dyn ExecutionPlan>) -> bool {
     node.downcast_ref::<HashJoinExec>().is_some_and(|join| {
         let schema = join.left().schema();
         join.on().iter().any(|(key, _)| key.data_type(&schema).map_or(true, has_floats))
-    })
-}
-
-fn has_floats(data_type: DataType) -> bool {
-    let schema = Schema::new(vec![Field::new("", data_type, true)]);
-    schema.flattened_fields().iter().any(|field| match field.data_type() {
-        DataType::Dictionary(_, values) => values.is_floating(),
-        other => other.is_floating(),
     })
 }

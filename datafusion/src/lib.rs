@@ -28,6 +28,8 @@ mod optional;
 
 mod sieve;
 
+mod floats;
+
 mod query;
 
 mod footer;
@@ -37,6 +39,8 @@ mod prune;
 mod chunks;
 
 mod order;
+
+mod lend;
 
 mod rows;
 
@@ -49,6 +53,8 @@ mod dynamic;
 mod source;
 
 mod settings;
+
+mod pushdown;
 
 mod session;
 

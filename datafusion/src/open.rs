@@ -34,6 +34,7 @@ use crate::chunks::{FileChunks, TierCounts};
 use crate::echo::Echoes;
 use crate::footer::{Connect, Footer};
 use crate::key::ChunkKey;
+use crate::lend::Lender;
 use crate::order::GroupOrder;
 use crate::prune::Pruner;
 use crate::query::{Exprs, Query};
@@ -137,7 +138,8 @@ impl Scan {
             counts: self.counts.clone(),
             echoes: self.echoes.clone(),
         };
-        Ok(Some(Rows::stream(self.output.clone(), chunks, (plan, generation), order)))
+        let lender = Lender::new(self.cache.clone());
+        Ok(Some(Rows::stream(self.output.clone(), lender, chunks, (plan, generation), order)))
     }
 
     fn query(

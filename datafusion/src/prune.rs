@@ -41,7 +41,12 @@ impl Pruner {
                 .row_groups_pruned_statistics
                 .add_matched(groups.remaining_row_group_count()),
         }
-        match on_statistics.filter(|_| options.bloom_filter_on_read && !groups.is_empty()) {
+        let has_blooms = || {
+            let mut columns =
+                groups.row_group_indexes().flat_map(|group| metadata.row_group(group).columns());
+            columns.any(|column| column.bloom_filter_offset().is_some())
+        };
+        match on_statistics.filter(|_| options.bloom_filter_on_read && has_blooms()) {
             Some(predicate) => {
                 let filters = self.bloom_filters(&groups, &predicate).await?;
                 groups.prune_by_bloom_filters(&predicate, &self.metrics, &filters);
@@ -51,9 +56,12 @@ impl Pruner {
                 .row_groups_pruned_bloom_filter
                 .add_matched(groups.remaining_row_group_count()),
         }
-        limit
-            .into_iter()
-            .for_each(|limit| groups.prune_by_limit(limit, metadata.row_groups(), &self.metrics));
+        // Statistics leave out NaN, so by them more rows may seem to pass than do.
+        if let Some(limit) = limit
+            && !self.query.tests_floats()?
+        {
+            groups.prune_by_limit(limit, metadata.row_groups(), &self.metrics);
+        }
 
         let undecided = groups.row_group_indexes().any(|group| !groups.is_fully_matched()[group]);
         let pages = (options.enable_page_index && undecided).then(|| self.query.on_pages());

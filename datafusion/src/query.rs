@@ -14,6 +14,7 @@ use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
+use crate::floats::reads_floats;
 use crate::sieve::{Sieve, columns_of};
 
 /// The projection and the predicate, on their way from the table's terms to a file's.
@@ -98,6 +99,10 @@ impl Query {
     /// It changes whenever a dynamic filter does.
     pub(crate) fn generation(&self) -> u64 {
         self.predicate.as_ref().map_or(0, snapshot_generation)
+    }
+
+    pub(crate) fn tests_floats(&self) -> Result<bool> {
+        self.predicate.as_ref().map_or(Ok(false), |predicate| reads_floats(predicate, &self.schema))
     }
 
     pub(crate) fn sieve(&self) -> Result<Option<Arc<Sieve>>> {

@@ -18,6 +18,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use crate::chunks::{Chunk, FileChunks, GroupChunks, rows_of};
 use crate::external;
 use crate::key::CHUNK_ROWS;
+use crate::lend::Lender;
 use crate::optional::Optional;
 use crate::prune::Pruner;
 use crate::sieve::Conjunct;
@@ -32,6 +33,7 @@ pub(crate) struct Output {
 
 pub(crate) struct Rows {
     output: Output,
+    lender: Lender,
     file: Arc<FileChunks>,
     /// Row groups are struck out as they are begun.
     plan: ParquetAccessPlan,
@@ -55,6 +57,7 @@ struct Group {
 impl Rows {
     pub(crate) fn stream(
         output: Output,
+        lender: Lender,
         file: FileChunks,
         (plan, planned_generation): (ParquetAccessPlan, u64),
         order: Vec<usize>,
@@ -62,6 +65,7 @@ impl Rows {
         let (file, order) = (Arc::new(file), order.into_iter());
         let rows = Self {
             output,
+            lender,
             file,
             plan,
             planned_generation,
@@ -187,7 +191,15 @@ impl Rows {
         }
         group.chunks.fetch(chunk, &query.inputs.0).await?;
         let _timer = compute_time.timer();
-        passing.batch(&query.inputs.0, &query.inputs.1, &group.chunks).map(Some)
+        let lend = |&column: &usize| {
+            let array = passing.column(column, &group.chunks)?;
+            match group.chunks.column(column) {
+                Chunk::Found(buffer) => self.lender.lend(array, len, buffer).map_err(external),
+                Chunk::Loaded(..) => Ok(array),
+            }
+        };
+        let columns = query.inputs.0.iter().map(lend).collect::<Result<_>>()?;
+        batch_of(&query.inputs.1, columns, passing.count).map(Some)
     }
 }
 
@@ -222,9 +234,7 @@ impl Passing {
     }
 
     fn apply(&mut self, conjunct: &Conjunct, chunks: &GroupChunks) -> Result<()> {
-        let buffer = |column| {
-            if let Chunk::Buffer(buffer) = chunks.column(column) { Some(buffer) } else { None }
-        };
+        let buffer = |column| chunks.column(column).buffer();
         if let Some(native) = &conjunct.native
             && conjunct.columns.iter().all(|&column| buffer(column).is_some())
         {
@@ -235,7 +245,8 @@ impl Passing {
             *self = Self::new(rows.len(), Some(rows), self.decoded.len());
             return Ok(());
         }
-        let batch = self.batch(&conjunct.columns, &conjunct.schema, chunks)?;
+        let columns = conjunct.columns.iter().map(|&column| self.column(column, chunks));
+        let batch = batch_of(&conjunct.schema, columns.collect::<Result<_>>()?, self.count)?;
         let answer = conjunct.expr.evaluate(&batch)?.into_array(self.count)?;
         let answer = as_boolean_array(&answer)?;
         let kept =
@@ -263,18 +274,10 @@ impl Passing {
         Ok(())
     }
 
-    fn batch(
-        &mut self,
-        columns: &[usize],
-        schema: &SchemaRef,
-        chunks: &GroupChunks,
-    ) -> Result<RecordBatch> {
-        let mut decode = |&column: &usize| {
-            let array = self.decoded[column]
-                .take()
-                .map_or_else(|| chunks.column(column).select(self.rows.as_ref()), Ok)?;
-            Ok(self.decoded[column].insert(array).clone())
-        };
-        batch_of(schema, columns.iter().map(&mut decode).collect::<Result<_>>()?, self.count)
+    fn column(&mut self, column: usize, chunks: &GroupChunks) -> Result<ArrayRef> {
+        let array = self.decoded[column]
+            .take()
+            .map_or_else(|| chunks.column(column).select(self.rows.as_ref()), Ok)?;
+        Ok(self.decoded[column].insert(array).clone())
     }
 }

@@ -17,6 +17,7 @@ use datafusion::prelude::SessionContext;
 use crate::dynamic::UnsoundFilters;
 use crate::echo::Echoes;
 use crate::key::ChunkKey;
+use crate::pushdown::NativePushdown;
 use crate::source::CachedSource;
 use crate::{external, settings};
 
@@ -46,7 +47,8 @@ impl ScanCache {
         let shared = session.state_ref();
         let mut state = shared.write();
         let others = state.physical_optimizers().iter().filter(|rule| rule.name() != self.name());
-        let rules = others.cloned().chain([Arc::new(self.clone()) as _]).collect();
+        let mut rules = others.cloned().chain([Arc::new(self.clone()) as _]).collect();
+        NativePushdown::add_to(&mut rules);
         // Building anew is the only way to add a rule, and changes a setting.
         let config = state.config().clone();
         let builder = SessionStateBuilder::new_from_existing(state.clone())

@@ -34,7 +34,7 @@ pub(crate) struct Conjunct {
     /// Of those columns alone, as `expr` numbers them.
     pub(crate) schema: SchemaRef,
     pub(crate) expr: Arc<dyn PhysicalExpr>,
-    /// For a dynamic filter, unless the sieve must be exact.
+    /// For a dynamic filter, whose own operator would drop the same rows.
     pub(crate) optional: Option<Optional>,
 }
 
@@ -53,8 +53,8 @@ impl Sieve {
                 let native = Native::of(&reassign_expr_columns(expr.clone(), schema)?, schema);
                 let columns = columns_of([expr], schema)?;
                 let share = if native.is_some() { DYNAMIC_ON_CHUNKS } else { DYNAMIC_ON_ARRAYS };
-                let optional = (is_dynamic && !exact && !columns.is_empty())
-                    .then(|| Optional::paying_at(share));
+                let optional =
+                    (is_dynamic && !columns.is_empty()).then(|| Optional::paying_at(share));
                 if exact || optional.is_some() || native.is_some() {
                     let schema = Arc::new(schema.project(&columns)?);
                     let expr = reassign_expr_columns(expr.clone(), &schema)?;

@@ -56,16 +56,18 @@ impl CachedSource {
         Arc::new(Self { stock, ..self.clone() })
     }
 
-    /// The stock source, unless it is set up for something that only its own reader does.
     fn cacheable(&self) -> Option<&ParquetSource> {
-        let stock = self.stock.downcast_ref::<ParquetSource>()?;
-        let options = stock.table_parquet_options();
-        let special = !stock.table_schema().virtual_columns().is_empty()
-            || options.crypto.file_decryption.is_some()
-            || options.crypto.factory_id.is_some()
-            || options.global.coerce_int96.is_some();
-        (!special).then_some(stock)
+        self.stock.downcast_ref().filter(|stock| is_cacheable(stock))
     }
+}
+
+/// It is, unless it is set up for something that only its own reader does.
+pub(crate) fn is_cacheable(stock: &ParquetSource) -> bool {
+    let options = stock.table_parquet_options();
+    stock.table_schema().virtual_columns().is_empty()
+        && options.crypto.file_decryption.is_none()
+        && options.crypto.factory_id.is_none()
+        && options.global.coerce_int96.is_none()
 }
 
 impl FileSource for CachedSource {
@@ -75,10 +77,13 @@ impl FileSource for CachedSource {
         config: &FileScanConfig,
         partition: usize,
     ) -> Result<Box<dyn Morselizer>> {
-        let fallback = self.stock.create_morselizer(store.clone(), config, partition)?;
         let Some((stock, projection)) = self.cacheable().zip(self.projection()) else {
-            return Ok(fallback);
+            return self.stock.create_morselizer(store, config, partition);
         };
+        let predicate = self.filter().map(|filter| self.unsound.remove_from(filter)).transpose()?;
+        let sound = predicate.clone().map(|predicate| stock.with_predicate(predicate));
+        let fallback =
+            sound.as_ref().unwrap_or(stock).create_morselizer(store.clone(), config, partition)?;
         let readers = stock.parquet_file_reader_factory().cloned();
         let scan = Scan {
             cache: self.cache.clone(),
@@ -93,7 +98,7 @@ impl FileSource for CachedSource {
             options: Arc::new(stock.table_parquet_options().global.clone()),
             table: self.table_schema().clone(),
             projection: projection.clone(),
-            predicate: self.filter().map(|filter| self.unsound.remove_from(filter)).transpose()?,
+            predicate,
             order: GroupOrder::of(stock, config),
             limit: config.limit.filter(|_| !config.preserve_order),
             output: Output {

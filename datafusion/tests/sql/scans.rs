@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use colcache_datafusion::ReclaimingPool;
+use datafusion::arrow::array::{Float64Array, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool,
@@ -123,10 +124,11 @@ async fn filters_that_skip_whole_chunks_with_a_limit() {
 #[tokio::test]
 async fn a_stream_dropped_after_one_batch_leaves_nothing_retained() {
     let (_dir, Pair { cached, cache, .. }) = pair(config(true).with_target_partitions(1)).await;
-    for sql in ["SELECT * FROM t", "SELECT * FROM t", "SELECT * FROM t LIMIT 1"] {
-        let mut stream = cached.sql(sql).await.unwrap().execute_stream().await.unwrap();
+    for (limit, is_warm) in [("", false), ("", true), ("LIMIT 1", true)] {
+        let query = cached.sql(&format!("SELECT * FROM t {limit}")).await.unwrap();
+        let mut stream = query.execute_stream().await.unwrap();
         let batch = stream.next().await.unwrap().unwrap();
-        assert!(cache.stats().memory.retained_bytes > 0);
+        assert_eq!(cache.stats().memory.retained_bytes > 0, is_warm);
         drop((batch, stream));
         assert_eq!(cache.stats().memory.retained_bytes, 0);
     }
@@ -234,5 +236,54 @@ async fn flags_dictionaries_and_zeros_are_tested_before_they_are_decoded() {
         let sql = format!("SELECT id FROM t WHERE {condition}");
         assert!(pair.agree(&sql).await > 1000);
         assert_ne!(metric(&pair.cached, &sql, "pushdown_rows_pruned").await, "0", "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_filter_that_runs_wholly_on_chunks_is_left_to_the_scan() {
+    let (_dir, pair) = pair(config(false)).await;
+    let has_filter = async |sql: &str| {
+        text(&pair.cached, &format!("EXPLAIN {sql}")).await.contains("FilterExec")
+    };
+    for (condition, stays) in [
+        ("small > 5 AND (flag OR prose LIKE '%ash%')", false),
+        ("small > 5 AND id % 2 = 0", true),
+        ("ratio < 5", true),
+    ] {
+        let sql = format!("SELECT id FROM t WHERE {condition}");
+        assert!(pair.agree(&sql).await > 1000);
+        assert_eq!(has_filter(&sql).await, stays, "{sql}");
+    }
+    rows(&pair.cached, "SET colcache.enabled = false").await;
+    assert!(has_filter("SELECT id FROM t WHERE small > 5").await);
+}
+
+#[tokio::test]
+async fn a_limit_is_met_though_statistics_hide_nans() {
+    let dir = tempfile::tempdir().unwrap();
+    let values = (0..3 * GROUP_ROWS).map(|row| if row % 2 == 0 { 1.0 } else { f64::NAN });
+    let column = Arc::new(Float64Array::from_iter_values(values));
+    write(
+        &dir.path().join("t.parquet"),
+        &RecordBatch::try_from_iter([("x", column as _)]).unwrap(),
+    );
+    for pushdown in [false, true] {
+        let pair = Pair::on(dir.path(), config(pushdown).with_target_partitions(1)).await;
+        let sql = format!("SELECT x FROM t WHERE x < 5 LIMIT {GROUP_ROWS}");
+        let found = rows(&pair.cached, &sql).await;
+        assert_eq!(found.iter().map(RecordBatch::num_rows).sum::<usize>(), GROUP_ROWS);
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_is_held_leaves_most_of_the_cache_unpinned() {
+    let (_dir, pair) = pair(config(true).with_target_partitions(1)).await;
+    pair.cache.resize(4 * MIB).unwrap();
+    for sql in ["SELECT * FROM t", "SELECT * FROM t WHERE id % 1000 = 0"] {
+        pair.agree(sql).await;
+        let _held = rows(&pair.cached, sql).await;
+        let memory = pair.cache.stats().memory;
+        assert!((1..MIB).contains(&memory.retained_bytes), "{sql}: {memory:?}");
+        assert_eq!(memory.overflow_bytes, 0);
     }
 }
