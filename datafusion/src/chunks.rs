@@ -78,7 +78,8 @@ impl TierCounts {
 /// The columns of one version of one file that a scan reads.
 pub(crate) struct FileChunks {
     pub(crate) path: String,
-    pub(crate) source: Source<ChunkKey>,
+    /// A file that has no version is never cached.
+    pub(crate) source: Option<Source<ChunkKey>>,
     /// It has the footer and the query.
     pub(crate) pruner: Pruner,
     pub(crate) counts: TierCounts,
@@ -94,7 +95,11 @@ impl FileChunks {
         if !self.echoes.claim((&self.path, &key)) {
             return None;
         }
-        self.source.get_or_load_async(&key, || async { Ok::<_, Infallible>(array) }).await.ok()
+        self.source
+            .as_ref()?
+            .get_or_load_async(&key, || async { Ok::<_, Infallible>(array) })
+            .await
+            .ok()
     }
 }
 
@@ -170,6 +175,7 @@ impl GroupChunks {
     async fn find(&mut self, column: usize) -> Option<ColumnBuffer> {
         let (FileChunks { path, source, counts, echoes, .. }, key) =
             (&*self.file, self.key(self.current.0, column));
+        let source = source.as_ref()?;
         let peeked = source.peek(&key);
         let in_memory = peeked.is_some();
         let buffer = match peeked {
@@ -226,7 +232,11 @@ impl GroupChunks {
         let ahead = &self.wanted[self.wanted.partition_point(|&chunk| chunk < self.current.0)..];
         let lacks = |chunk, column| {
             (chunk, column) == (self.current.0, missing)
-                || !self.file.source.contains(&self.key(chunk, column))
+                || self
+                    .file
+                    .source
+                    .as_ref()
+                    .is_none_or(|source| !source.contains(&self.key(chunk, column)))
         };
         let columns: Vec<_> = (0..self.file.columns().len())
             .filter(|&column| ahead.iter().any(|&chunk| lacks(chunk, column)))

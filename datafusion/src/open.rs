@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use colcache::Cache;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -19,6 +20,7 @@ use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderO
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::TypePtr;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
 use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_projection;
@@ -105,9 +107,7 @@ impl Scan {
             metrics.files_ranges_pruned_statistics.add_pruned(1);
             return Ok(Some(stream::empty().boxed()));
         }
-        let Some(version) = version::of(&mut file, &*self.store, &self.store_url).await else {
-            return Ok(None);
-        };
+        let version = version::of(&mut file, &*self.store, &self.store_url).await;
         let (scan, bytes) = (self.clone(), file.clone());
         let hint = file.metadata_size_hint.or(self.options.metadata_size_hint);
         let connect: Connect = Arc::new(move || {
@@ -130,7 +130,8 @@ impl Scan {
         let mut pruner = Pruner { footer, query, metrics };
         let plan = pruner.plan(&file, self.limit).await?;
 
-        let source = self.cache.source(format!("{}{path}", self.store_url), version);
+        let source =
+            version.map(|version| self.cache.source(format!("{}{path}", self.store_url), version));
         let chunks = FileChunks {
             path,
             source,
@@ -167,17 +168,28 @@ impl Scan {
         let schema = apply_file_schema_type_coercions(table, own.schema())
             .map_or_else(|| own.schema().clone(), Arc::new);
         if exprs.predicate.is_some() || *table != schema {
-            let (adapter, simplifier) = (
-                self.adapters.create(table.clone(), schema.clone())?,
-                PhysicalExprSimplifier::new(&schema),
-            );
-            exprs = exprs.rewrite(|expr| simplifier.simplify(adapter.rewrite(expr)?))?;
+            let adapter = self.adapters.create(table.clone(), schema.clone())?;
+            exprs = exprs.rewrite(|expr| simplify(adapter.rewrite(expr)?, &schema))?;
         }
         if exprs.prune_nested(&schema)? {
             return Ok(None);
         }
         let query = Arc::new(Query::new(exprs, schema, self.options.clone())?);
         Ok(Some(latest.insert((kind, query)).1.clone()))
+    }
+}
+
+/// DataFusion's simplifier moves a cast from a column to the constant that it is compared with, even
+/// one that rounds.
+fn simplify(expr: Arc<dyn PhysicalExpr>, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
+    let may_round = |expr: &Arc<dyn PhysicalExpr>| match expr.downcast_ref::<CastExpr>() {
+        Some(cast) => Ok(!cast.is_bigger_cast(&cast.expr().data_type(schema)?)),
+        None => Ok(expr.downcast_ref::<TryCastExpr>().is_some()),
+    };
+    if expr.exists(may_round)? {
+        Ok(expr)
+    } else {
+        PhysicalExprSimplifier::new(schema).simplify(expr)
     }
 }
 

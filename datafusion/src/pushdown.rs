@@ -15,6 +15,7 @@ use datafusion::physical_plan::filter::FilterExec;
 
 use crate::floats::reads_floats;
 use crate::native::Native;
+use crate::query::has_structs;
 use crate::settings;
 use crate::source::is_cacheable;
 
@@ -68,6 +69,8 @@ fn is_native_on_a_scan(filter: &FilterExec) -> bool {
     scan.and_then(DataSourceExec::downcast_to_file_source::<ParquetSource>)
         .is_some_and(|(_, source)| is_cacheable(source))
         && Native::of(predicate, &schema).is_some()
-        // A file may still go to DataFusion's own reader, which can take a NaN to have passed.
+        // DataFusion's own reader filters wrongly on NaN and through a cast that rounds. It takes
+        // over for an expression on a struct, and for a faulty footer.
+        && !has_structs(&schema)
         && reads_floats(predicate, &schema).is_ok_and(|floats| !floats)
 }

@@ -38,16 +38,16 @@ impl Exprs {
     pub(crate) fn prune_nested(&self, schema: &Schema) -> Result<bool> {
         let computed = self.outputs().filter(|expr| expr.downcast_ref::<Column>().is_none());
         let columns = columns_of(computed.chain(&self.predicate), schema)?;
-        let fields = schema.project(&columns)?;
-        Ok(fields
-            .flattened_fields()
-            .iter()
-            .any(|field| matches!(field.data_type(), DataType::Struct(_))))
+        Ok(has_structs(&schema.project(&columns)?))
     }
 
     fn outputs(&self) -> impl Iterator<Item = &Arc<dyn PhysicalExpr>> {
         self.projection.iter().map(|output| &output.expr)
     }
+}
+
+pub(crate) fn has_structs(schema: &Schema) -> bool {
+    schema.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Struct(_)))
 }
 
 pub(crate) struct Query {

@@ -7,9 +7,11 @@ use std::{fs, thread};
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StructArray};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::ObjectStoreExt;
+use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::memory::InMemory;
 
 use crate::support::*;
+use crate::unversioned::Unversioned;
 
 fn numbers(values: impl IntoIterator<Item = i64>) -> RecordBatch {
     RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(values)) as ArrayRef)])
@@ -102,6 +104,31 @@ async fn one_file_under_narrow_wide_reordered_and_retyped_schemas() {
 }
 
 #[tokio::test]
+async fn filters_see_values_as_the_table_rounds_them() {
+    let (dir, pair) = (tempfile::tempdir().unwrap(), Pair::new(config(false)));
+    let path = dir.path().join("t.parquet");
+    let cents = "value id, cast(value / 100.0 AS DECIMAL(10, 2)) d, struct(value AS n) s";
+    rows(&pair.stock, &format!("COPY (SELECT {cents} FROM range(3000)) TO '{}'", path.display()))
+        .await;
+    for (number, (kind, value, count)) in
+        [("DECIMAL(10, 1)", "1.2", 10), ("BIGINT", "5", 100)].into_iter().enumerate()
+    {
+        let table = format!("t{number} (id BIGINT, d {kind}, s STRUCT<n BIGINT>)");
+        pair.execute(&format!(
+            "CREATE EXTERNAL TABLE {table} STORED AS PARQUET LOCATION '{}'",
+            path.display()
+        ))
+        .await;
+        for (output, more) in [("id", ""), ("id", "AND id % 1 = 0"), ("get_field(s, 'n')", "")] {
+            let sql = format!("SELECT {output} FROM t{number} WHERE d = {value} {more}");
+            assert_eq!(pair.agree(&sql).await, count, "{sql}");
+        }
+        pair.agree(&format!("SELECT min(d) FROM t{number} WHERE d > {value}")).await;
+        pair.agree(&format!("SELECT d = {value} FROM t{number} WHERE id > 5")).await;
+    }
+}
+
+#[tokio::test]
 async fn partition_columns_and_files_of_different_schemas() {
     let dir = tempfile::tempdir().unwrap();
     write(&dir.path().join("year=1/a.parquet"), &table(0, 9000).project(&[0, 1]).unwrap());
@@ -121,6 +148,21 @@ async fn partition_columns_and_files_of_different_schemas() {
         assert_eq!(pair.agree("SELECT year FROM t").await, 18_000);
         assert!(pair.cache.stats().hits() > 0);
     }
+}
+
+#[tokio::test]
+async fn a_file_with_no_version_is_read_and_never_cached() {
+    let (dir, pair) = (tempfile::tempdir().unwrap(), Pair::new(config(false)));
+    write(&dir.path().join("t.parquet"), &table(0, 30_000));
+    let url = ObjectStoreUrl::parse("vague://store").unwrap();
+    for session in [&pair.cached, &pair.stock] {
+        let files = LocalFileSystem::new_with_prefix(dir.path()).unwrap();
+        session.register_object_store(url.as_ref(), Arc::new(Unversioned(files)));
+    }
+    pair.execute("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'vague://store/t.parquet'")
+        .await;
+    assert!(pair.agree("SELECT id, prose FROM t WHERE small > 5").await > 10_000);
+    assert_eq!(pair.cache.stats().entries, 0);
 }
 
 #[tokio::test]

@@ -10,3 +10,4 @@ mod random;
 mod scans;
 mod support;
 mod tpch;
+mod unversioned;
