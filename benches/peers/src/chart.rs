@@ -27,7 +27,8 @@ pub fn draw(options: &Options) -> Result<()> {
     let path = options.data.as_ref().context("chart needs --data, the output of scan --json")?;
     let mut logs: BTreeMap<(String, u32), Vec<f64>> = BTreeMap::new();
     for line in fs::read_to_string(path).with_context(|| path.display().to_string())?.lines() {
-        let Line { case, contender, variant, metric, value } = serde_json::from_str(line)?;
+        let Line { case, contender, variant, metric, value } = serde_json::from_str(line)
+            .with_context(|| format!("{} is not the output of scan --json", path.display()))?;
         if let (Case::Scan, "gb_per_s", Some(percent)) =
             (case, &*metric, variant.strip_suffix("%/utf8"))
         {

@@ -19,7 +19,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
-// What `chunk` and the policy's source import from the root.
+#[allow(
+    clippy::single_component_path_imports,
+    reason = "`chunk` and the policy's source import these from the root"
+)]
 use {arrow, cache::sync, parquet};
 
 use crate::generate::Shape;
@@ -78,7 +81,7 @@ struct Options {
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     threads: u32,
     /// For scan: budgets, in percent of the logical size
-    #[arg(long, value_delimiter = ',', default_value = "10,25,50,200")]
+    #[arg(long, value_delimiter = ',', default_value = "10,25,50,200", value_parser = clap::value_parser!(u32).range(1..))]
     budgets: Vec<u32>,
     /// The Arrow types that strings are read as
     #[arg(long, value_delimiter = ',', default_value = "utf8,view")]

@@ -11,7 +11,7 @@ mod scan;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
 use crate::contenders::Name::{self, *};
@@ -28,6 +28,10 @@ impl Options {
     fn has(&self, contender: Name) -> bool {
         self.only.is_empty() || self.only.contains(&contender)
     }
+
+    fn has_any(&self, contenders: &[Name]) -> bool {
+        contenders.iter().any(|&name| self.has(name))
+    }
 }
 
 impl Job {
@@ -41,6 +45,8 @@ impl Job {
 pub fn run(options: &Options) -> Result<()> {
     let scratch = TempDir::with_prefix("colcache-peers-")?;
     let run = |contenders: &[Name], variant: Variant| {
+        let names: Vec<_> = contenders.iter().map(Name::to_string).collect();
+        ensure!(options.has_any(contenders), "this case runs only {}", names.join(", "));
         contenders.iter().filter(|&&name| options.has(name)).try_for_each(|&contender| {
             let job = Job {
                 options: options.clone(),
@@ -74,7 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
         Case::Churn => run(&BYTE_CACHES, Variant::Bytes(CHURN_BUDGET)),
         Case::Disk => {
             on_table(&[Colcache, LiquidCache, Foyer, FoyerLz4, NoCache], &[5])?;
-            run(&[Colcache, Foyer], entries(1_000_000))
+            let reopened = [Colcache, Foyer];
+            if options.has_any(&reopened) { run(&reopened, entries(1_000_000)) } else { Ok(()) }
         }
         Case::Filter => filter::run(options, scratch.path()),
         Case::Chart => chart::draw(options),

@@ -106,7 +106,7 @@ pub type Foyer<V> = foyer::Cache<u64, V, RandomState>;
 
 /// Of its policies, SIEVE scans fastest and S3-FIFO does best on the traces.
 pub fn foyer<V: Weighed>(bytes: usize, shards: usize) -> Foyer<V> {
-    foyer_with(bytes, shards, SieveConfig::default())
+    foyer_with(bytes, shards, SieveConfig)
 }
 
 pub fn foyer_with<V: Weighed>(
@@ -154,7 +154,7 @@ impl Hybrid {
         let builder = foyer::HybridCacheBuilder::new()
             .memory(room.memory)
             .with_shards(1)
-            .with_eviction_config(SieveConfig::default())
+            .with_eviction_config(SieveConfig)
             .with_weighter(|_: &u64, value: &Bytes| value.len())
             .storage()
             .with_engine_config(engine);
