@@ -6,6 +6,7 @@
 mod cascade;
 mod encoding;
 mod general;
+mod inline;
 mod layout;
 #[cfg(feature = "arrow")]
 mod numbers;

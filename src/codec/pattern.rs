@@ -5,6 +5,8 @@ use std::ops::Bound;
 
 use memchr::memmem::Finder;
 
+use super::inline::{MAX_INLINE, inline_mask};
+
 pub(crate) enum Pattern<'a> {
     Range(Bound<&'a [u8]>, Bound<&'a [u8]>),
     /// In order.
@@ -114,10 +116,10 @@ impl<B: std::ops::Deref<Target = [u8]>> Strings for Views<'_, B> {
 
     /// A short string is all in its view, and the repeats of a long one mostly share theirs.
     fn set_equal(&self, string: &[u8], bits: &mut [u64]) {
-        if string.len() <= 12 {
+        if string.len() <= MAX_INLINE {
             let mut view = (string.len() as u128).to_le_bytes();
             view[4..][..string.len()].copy_from_slice(string);
-            let (view, used) = (u128::from_le_bytes(view), u128::MAX >> (8 * (12 - string.len())));
+            let (view, used) = (u128::from_le_bytes(view), inline_mask(string.len()));
             return set_rows(self.count(), bits, |row| self.0[row] & used == view);
         }
         let mut latest_match = 0;
@@ -141,7 +143,7 @@ impl<B: std::ops::Deref<Target = [u8]>> Strings for Views<'_, B> {
         set_rows(self.count(), bits, |row| {
             let view = self.0[row];
             let [len, _, buffer, start] = bytemuck::cast::<_, [u32; 4]>(view).map(|n| n as usize);
-            if len <= 12 {
+            if len <= MAX_INLINE {
                 return len >= needle && finder.find(self.bytes(row)).is_some();
             }
             let answer = &mut answers[start % REMEMBERED];

@@ -90,9 +90,9 @@ impl Model {
         let sightings = || sightings.iter().filter(move |seen| seen.ticket.depth() >= depth);
         for seen in sightings() {
             if seen.kind.is_arrival() {
-                self.arrivals.count += real.stride.weight(seen.plain) * thinning;
-                self.arrivals.bytes +=
-                    real.stride.weight(seen.plain) * thinning * seen.plain as f64;
+                let count = real.stride.weight(seen.plain) * thinning;
+                self.arrivals.count += count;
+                self.arrivals.bytes += count * seen.plain as f64;
             }
         }
         self.scale(real);

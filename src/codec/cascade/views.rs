@@ -10,12 +10,12 @@ use super::simd::vectorized;
 use super::stream::{Decoder, Encoder, Scratch, Workspace};
 use super::{PAGE_ROWS, integers, text};
 use crate::codec::encoding::Scheme;
+use crate::codec::inline::{MAX_INLINE, inline_mask};
 use crate::error::{Error, Result};
 
 /// Looking a view up, and building one, take about as long as decoding this much text.
 const SLOW_BYTES_PER_LOOKUP: usize = 2;
 const SLOW_BYTES_PER_VIEW: usize = 10;
-const MAX_INLINE: usize = 12;
 const VIEW_BYTES: usize = size_of::<u128>();
 
 fn len_of(view: u128) -> usize {
@@ -36,12 +36,6 @@ pub(super) fn place_of(view: u128) -> Option<std::ops::Range<usize>> {
 pub(super) fn long_view(len: usize, offset: usize, heap: &[u8]) -> Option<u128> {
     let prefix = u32::from_le_bytes(*heap.get(offset..offset + len)?.first_chunk()?);
     Some(len as u128 | u128::from(prefix) << 32 | (offset as u128) << 96)
-}
-
-/// Clears what follows an inline string of `len` bytes.
-#[inline(always)]
-fn inline_mask(len: usize) -> u128 {
-    u128::MAX >> (8 * (MAX_INLINE - len))
 }
 
 /// Whether each view is what its length and its place in `heap` would rebuild.
